@@ -1,0 +1,1 @@
+"""Similarity search that is exact by default."""

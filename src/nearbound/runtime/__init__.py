@@ -1,0 +1,1 @@
+"""The JIT policy, vector instructions, threads and progress reports."""
