@@ -1,0 +1,145 @@
+"""What a search keeps: the k nearest rows, or all rows within a radius. One collector serves a batch of queries."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nearbound.runtime.jit import generic, inner, kernel
+
+
+class Nearest(NamedTuple):
+    """Each query's best rows. A full line is a heap with the worst at its root, until `sort_nearest`."""
+
+    distances: np.ndarray  # (queries, k) float64
+    rows: np.ndarray  # (queries, k) int64
+    counts: np.ndarray  # (queries,) int64; distances can be infinite, so they cannot mark empty places
+
+    @classmethod
+    def empty(cls, queries: int, k: int) -> "Nearest":
+        return cls(np.empty((queries, k)), np.empty((queries, k), np.int64), np.zeros(queries, np.int64))
+
+
+class Within(NamedTuple):
+    """Matches of all queries in the order found. Past its room it only counts, and the caller tries again."""
+
+    radius: float
+    distances: np.ndarray  # (room,) float64
+    rows: np.ndarray  # (room,) int64
+    queries: np.ndarray  # (room,) int32
+    found: np.ndarray  # (1,) int64
+
+    @classmethod
+    def empty(cls, radius: float, room: int) -> "Within":
+        return cls(radius, np.empty(room), np.empty(room, np.int64), np.empty(room, np.int32), np.zeros(1, np.int64))
+
+
+@generic
+def threshold(collector: Any, query: Any) -> Any:
+    """No row farther than this is wanted."""
+
+
+@generic
+def offer(collector: Any, query: Any, row: Any, distance: Any) -> Any:
+    """Keep the row if it is wanted. The distance must be within the threshold."""
+
+
+@inner
+def _comes_after(distance: float, row: int, other_distance: float, other_row: int) -> bool:
+    return (distance > other_distance) | ((distance == other_distance) & (row > other_row))
+
+
+@inner
+def _sink(distances: Any, rows: Any, size: int, place: int, distance: float, row: int) -> None:
+    child = 2 * place + 1
+    while child < size:
+        other = min(child + 1, size - 1)
+        child += _comes_after(distances[other], rows[other], distances[child], rows[child])
+        if not _comes_after(distances[child], rows[child], distance, row):
+            break
+        distances[place], rows[place] = distances[child], rows[child]
+        place, child = child, 2 * child + 1
+    distances[place], rows[place] = distance, row
+
+
+@inner
+def _make_heap(distances: Any, rows: Any, size: int) -> None:
+    for place in range(size // 2 - 1, -1, -1):
+        _sink(distances, rows, size, place, distances[place], rows[place])
+
+
+@inner
+def sort_line(distances: Any, rows: Any, size: int) -> None:
+    """Sort by distance, then by row."""
+    _make_heap(distances, rows, size)
+    for last in range(size - 1, 0, -1):
+        distance, row = distances[last], rows[last]
+        distances[last], rows[last] = distances[0], rows[0]
+        _sink(distances, rows, last, 0, distance, row)
+
+
+@threshold.of(Nearest)
+def _worst_kept(collector: Any, query: Any) -> Any:
+    return collector.distances[query, 0] if collector.counts[query] == collector.rows.shape[1] else np.inf
+
+
+@offer.of(Nearest)
+def _replace_worst(collector: Any, query: Any, row: Any, distance: Any) -> Any:
+    distances, rows, count = collector.distances[query], collector.rows[query], collector.counts[query]
+    if count < len(rows):
+        distances[count], rows[count] = distance, row
+        collector.counts[query] = count + 1
+        if count + 1 == len(rows):
+            _make_heap(distances, rows, len(rows))
+    elif _comes_after(distances[0], rows[0], distance, row):
+        _sink(distances, rows, count, 0, distance, row)
+
+
+@threshold.of(Within)
+def _radius(collector: Any, query: Any) -> Any:
+    return collector.radius
+
+
+@offer.of(Within)
+def _append(collector: Any, query: Any, row: Any, distance: Any) -> Any:
+    place = collector.found[0]
+    if place < len(collector.rows):
+        collector.distances[place], collector.rows[place], collector.queries[place] = distance, row, query
+    collector.found[0] = place + 1
+
+
+@inner
+def offer_all(collector: Any, query: int, rows: Any, distances: Any, count: int) -> None:
+    limit = threshold(collector, query)
+    for place in range(count):
+        # Most rows lose, so test before calling. Equal passes: the collector settles ties.
+        if distances[place] <= limit:
+            offer(collector, query, np.int64(rows[place]), distances[place])
+            limit = threshold(collector, query)
+
+
+@kernel
+def sort_nearest(collector: Any) -> None:
+    for query in range(len(collector.counts)):
+        sort_line(collector.distances[query], collector.rows[query], collector.counts[query])
+
+
+@kernel
+def merge_nearest(collector: Any, other: Any) -> None:
+    for query in range(len(other.counts)):
+        offer_all(collector, query, other.rows[query], other.distances[query], other.counts[query])
+
+
+@kernel
+def deal_matches(collector: Any, ends: Any, distances: Any, rows: Any) -> None:
+    """Copy each match to its query's next free place, which `ends` holds."""
+    for match in range(collector.found[0]):
+        place = ends[collector.queries[match]]
+        distances[place], rows[place] = collector.distances[match], collector.rows[match]
+        ends[collector.queries[match]] = place + 1
+
+
+@kernel
+def sort_matches(starts: Any, distances: Any, rows: Any) -> None:
+    for query in range(len(starts) - 1):
+        start = starts[query]
+        sort_line(distances[start:], rows[start:], starts[query + 1] - start)

@@ -1,0 +1,1 @@
+"""What users call: checked input, ids and results, above the methods."""

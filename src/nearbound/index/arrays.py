@@ -1,0 +1,122 @@
+"""Turns the containers that users hold into NumPy arrays, without importing their libraries."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+MAX_DIMENSIONS = 65_536
+MAX_ROWS = 2**31 - 2**16
+
+
+def _library(data: Any) -> set[str]:
+    return {kind.__module__.partition(".")[0] for kind in type(data).__mro__}
+
+
+def _from_arrow_lists(column: Any, name: str) -> np.ndarray:
+    import pyarrow.compute as pc
+
+    lengths = pc.list_value_length(column).fill_null(0).to_numpy()
+    _require_even(lengths, name)
+    return np.asarray(pc.list_flatten(column)).reshape(len(lengths), lengths[0] if len(lengths) else 0)
+
+
+def _from_arrow(data: Any, name: str) -> np.ndarray:
+    if hasattr(data, "column_names"):
+        return _from_columns(
+            {title: _from_arrow(data.column(n), name) for n, title in enumerate(data.column_names)}, name
+        )
+    if hasattr(data.type, "storage_type"):  # a tensor column
+        data = data.cast(data.type.storage_type)
+    return _from_arrow_lists(data, name) if hasattr(data.type, "value_field") else np.asarray(data)
+
+
+def _from_columns(columns: dict[Any, Any], name: str) -> np.ndarray:
+    """Numeric columns side by side, or one column of vectors."""
+    arrays = [_numeric(column, f"Column {title!r} of {name}") for title, column in columns.items()]
+    for title, array in zip(columns, arrays, strict=True):
+        if array.ndim > 1 and len(arrays) > 1:
+            raise ValueError(f"Column {title!r} of {name} holds whole vectors. Pass that column alone.")
+    if len(arrays) == 1 and arrays[0].ndim > 1:
+        return arrays[0]
+    return np.stack(arrays, axis=1) if arrays else np.empty((0, 0))
+
+
+def _require_even(lengths: np.ndarray, name: str) -> None:
+    uneven = np.flatnonzero(lengths != lengths[:1])
+    if len(uneven):
+        raise ValueError(f"Row {uneven[0]} of {name} has {lengths[uneven[0]]} values, but row 0 has {lengths[0]}.")
+
+
+def _numeric(data: Any, name: str) -> np.ndarray:
+    if isinstance(data, np.ndarray) and data.dtype == object:
+        data = data.tolist()
+    try:
+        array = np.asarray(data)
+    except ValueError:
+        _require_even(np.array([np.size(row) for row in data]), name)
+        raise
+    if array.dtype == object:  # None, decimals, or integers past 64 bits
+        try:
+            array = array.astype(np.float64)
+        except (TypeError, ValueError, OverflowError) as error:
+            raise TypeError(f"{name} must hold numbers: {error}.") from None
+    if array.dtype.kind not in "biuf":
+        raise TypeError(f"{name} must hold real numbers, not {'text' if array.dtype.kind in 'US' else array.dtype}.")
+    return array
+
+
+def _from_pandas_column(column: Any) -> np.ndarray:
+    if column.hasnans and column.dtype.kind in "biuf":
+        return column.to_numpy(np.float64, na_value=np.nan)
+    return column.to_numpy()
+
+
+def _convert(data: Any, name: str) -> np.ndarray:
+    library = _library(data)
+    if "torch" in library:
+        data = data.detach().cpu()
+        return (data.float() if data.dtype == sys.modules["torch"].bfloat16 else data).numpy()
+    if "polars" in library:
+        return _from_arrow(data.to_arrow(), name)
+    if "pyarrow" in library and (hasattr(data, "column_names") or hasattr(data, "null_count")):
+        return _from_arrow(data, name)
+    if "pandas" in library and hasattr(data, "columns"):
+        if all(isinstance(kind, np.dtype) and kind.kind in "iuf" for kind in data.dtypes):
+            return data.to_numpy()
+        return _from_columns(
+            {f"{t}" if data.columns.is_unique else n: _from_pandas_column(c) for n, (t, c) in enumerate(data.items())},
+            name,
+        )
+    if "pandas" in library:
+        return _from_pandas_column(data)
+    if "scipy" in library:
+        raise TypeError(f"{name} is a sparse matrix. Pass a dense array, as from .toarray().")
+    if isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data):
+        return data.astype(np.float64).filled(np.nan)
+    return data
+
+
+def as_array(data: Any, name: str) -> np.ndarray:
+    """One vector or a matrix of them, in a native numeric type. It may share the user's memory."""
+    array = data if type(data) is np.ndarray and data.dtype.kind in "biuf" else _numeric(_convert(data, name), name)
+    if array.ndim not in (1, 2):
+        raise ValueError(f"{name} must be one vector or a matrix with a vector in each row, not shape {array.shape}.")
+    if not 1 <= array.shape[-1] <= MAX_DIMENSIONS:
+        raise ValueError(f"{name} must have from 1 to {MAX_DIMENSIONS:,} dimensions, but the shape is {array.shape}.")
+    if len(array) > MAX_ROWS:
+        raise ValueError(f"{name} has {len(array):,} rows, and the limit is {MAX_ROWS:,}.")
+    if array.dtype.itemsize > 8:
+        with np.errstate(over="ignore"):
+            return array.astype(np.float64)
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def as_matrix(data: Any, name: str) -> np.ndarray:
+    array = as_array(data, name)
+    if array.ndim == 1:
+        raise ValueError(
+            f"{name} must be a matrix with a vector in each row, but the shape is {array.shape}. "
+            "Use [vector] for a single vector, or reshape(-1, 1) for vectors of one dimension."
+        )
+    return array

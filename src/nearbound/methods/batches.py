@@ -1,0 +1,94 @@
+"""Shares a search among threads, by queries or by rows, and puts the answers in order."""
+
+import threading
+from typing import Any, Protocol
+
+import numpy as np
+
+from nearbound.collectors import Nearest, Within, deal_matches, merge_nearest, sort_matches, sort_nearest
+from nearbound.methods.plain import WORK_FOR_A_THREAD
+from nearbound.runtime.threads import run_jobs, run_slices
+from nearbound.stores.values import Values
+
+MAX_RESULTS = 2**29  # neighbours in one answer, which take 16 bytes each
+_FEW_QUERIES = 24  # a thread with fewer would mostly wait for memory, so threads share the rows instead
+
+
+class Method(Protocol):
+    def batch_size(self, k: int) -> int:
+        """The most queries that one thread should take at a time."""
+
+    def query_work(self) -> float:
+        """The time for one query in a batch, in dimensions of a true distance."""
+
+    def collect(self, queries: Values, collector: Any, part: int = 0, parts: int = 1) -> None:
+        """Offer the collector every row that it may want, from one of `parts` equal shares of the rows."""
+
+
+def _plan(method: Method, count: int, k: int, threads: int) -> tuple[int, int, int]:
+    """The batch size, the threads that share the batches, and the threads that share each batch's rows."""
+    # A lone query reads as much memory as several do together.
+    threads = max(1, min(threads, int((count + 4) * method.query_work() / WORK_FOR_A_THREAD)))
+    most = method.batch_size(k)
+    if count < _FEW_QUERIES * threads and count <= most:
+        return count, 1, threads
+    batches = -(-count // (most * threads)) * threads
+    return -(-count // batches), threads, 1
+
+
+def require_room(results: int) -> None:
+    if results > MAX_RESULTS:
+        raise ValueError(
+            f"The answer would hold {results:,} neighbours or more, and the limit is {MAX_RESULTS:,}. "
+            "Ask for fewer, or pass fewer queries at a time."
+        )
+
+
+def nearest(method: Method, queries: Values, k: int, threads: int) -> tuple[np.ndarray, np.ndarray]:
+    """(queries, k) rows and distances, closest first. The method must hold k rows or more."""
+    require_room(len(queries) * k)
+    answer = Nearest.empty(len(queries), k)
+    size, threads, parts = _plan(method, len(queries), k, threads)
+
+    def search(batch: slice) -> None:
+        some, collector = queries[batch], Nearest(*(array[batch] for array in answer))
+        shares = [collector, *(Nearest.empty(len(some), k) for _ in range(parts - 1))]
+        run_jobs(lambda part: method.collect(some, shares[part], part, parts), parts, parts)
+        for share in shares[1:]:
+            merge_nearest(collector, share)
+        sort_nearest(collector)
+
+    if k:
+        run_slices(search, len(queries), size, threads, "Searching")
+    return answer.rows, answer.distances
+
+
+def within(method: Method, queries: Values, radius: float, threads: int) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Each query's rows and distances, closest first."""
+    size, threads, parts = _plan(method, len(queries), 0, threads)
+    total, lock = 0, threading.Lock()
+
+    def collect(some: Values, part: int) -> Within:
+        nonlocal total
+        collector = Within.empty(radius, 2**16 + 1024 * len(some))
+        method.collect(some, collector, part, parts)
+        with lock:
+            total += int(collector.found[0])
+        require_room(total)
+        if collector.found[0] > len(collector.rows):
+            collector = Within.empty(radius, int(collector.found[0]))
+            method.collect(some, collector, part, parts)
+        return collector
+
+    def search(batch: slice) -> list[tuple[np.ndarray, np.ndarray]]:
+        some = queries[batch]
+        shares = run_jobs(lambda part: collect(some, part), parts, parts)
+        starts = np.zeros(len(some) + 1, np.int64)
+        np.cumsum(sum(np.bincount(s.queries[: s.found[0]], minlength=len(some)) for s in shares), out=starts[1:])
+        distances, rows, ends = np.empty(starts[-1]), np.empty(starts[-1], np.int64), starts.copy()
+        for share in shares:
+            deal_matches(share, ends, distances, rows)
+        sort_matches(starts, distances, rows)
+        return [(rows[a:b], distances[a:b]) for a, b in zip(starts[:-1].tolist(), starts[1:].tolist(), strict=True)]
+
+    return [found for batch in run_slices(search, len(queries), size, threads, "Searching") for found in batch]

@@ -1,0 +1,129 @@
+"""Rows that the codes could not rule out, held until the limit is as tight as it will get.
+
+Each row comes with an interval of keys. The k-th smallest upper end limits the keys that are still
+wanted, and only rows whose lower end is within the final limit need their true distance.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import types
+
+from nearbound.collectors import Nearest, Within, offer_all
+from nearbound.metrics.base import CostBound, key_interval, update_cost_limits
+from nearbound.runtime.instructions import GROUP
+from nearbound.runtime.jit import inner
+from nearbound.runtime.lanes import F32, Code, Pointer, Value, Variable, emitted, lowest_bit, prefetch_row
+from nearbound.stores.product_frame import BIAS_ROUNDING
+from nearbound.stores.tile import open_places, queries_at_once, score_first_level, score_next_level
+from nearbound.stores.values import measure_rows, widen
+
+MOST_RANKED = 4096  # the largest k for which keeping the upper ends in order pays
+_LANES = 16
+
+
+class Shortlist(NamedTuple):
+    k: int  # 0 where the limit is a radius
+    uppers: np.ndarray  # (queries, k padded) float32: the smallest upper ends, in order
+    key_limits: np.ndarray  # (queries,) float32
+    cost_limits: np.ndarray  # (queries,) float32: the same limits as costs, for the rows being scanned
+    rows: np.ndarray  # (queries, room) int32
+    lowers: np.ndarray  # (queries, room) float32
+    counts: np.ndarray  # (queries,) int64
+    measured: np.ndarray  # (1,) int64: true distances computed so far
+
+    @classmethod
+    def empty(cls, collector: Nearest | Within, metric: Any, bound: Any, queries: Any, unit: float) -> "Shortlist":
+        count, k = len(queries.norms), collector.rows.shape[1] if isinstance(collector, Nearest) else 0
+        limits = np.full(count, np.inf, np.float32)
+        if isinstance(collector, Within) and collector.radius < np.inf:
+            with np.errstate(over="ignore"):
+                exact = metric.key_limits(collector.radius, bound, queries, unit)
+                limits = np.nextafter(exact.astype(np.float32), limits)
+        uppers, room = np.full((count, k + _LANES - 1 & -_LANES), np.inf, np.float32), 3 * k + 98
+        cost_limits = limits if isinstance(bound, CostBound) else np.empty_like(limits)
+        rows, lowers = np.empty((count, room), np.int32), np.empty((count, room), np.float32)
+        return cls(k, uppers, limits, cost_limits, rows, lowers, np.zeros(count, np.int64), np.zeros(1, np.int64))
+
+
+@emitted()
+def _insert_in_order(code: Code, uppers: Pointer, query: Value, key: Value) -> None:
+    """Insert without a branch: each place takes the middle of its own key, the one before it, and the new one."""
+    line, before = uppers.row(query), Variable(code.constant(-np.inf, F32, _LANES))
+    with code.loop(0, uppers.shape[1], _LANES) as at:
+        keys = (line + at).load(_LANES)
+        shifted = before.value.pick(range(_LANES - 1, 2 * _LANES - 1), keys)
+        (line + at).store(shifted.at_least(key.to(F32)).at_most(keys))
+        before.value = keys
+
+
+@emitted(types.int64)
+def _drop_losers(code: Code, shortlist: Any, query: Value) -> Value:
+    rows, lowers, kept = shortlist.rows.row(query), shortlist.lowers.row(query), Variable(code.constant(0))
+    limit = shortlist.key_limits[query]
+    with code.loop(0, shortlist.counts[query]) as entry:
+        row, lower = rows[entry], lowers[entry]
+        rows[kept.value], lowers[kept.value] = row, lower
+        kept.value += (lower <= limit).to(kept.value.element)
+    shortlist.counts[query] = kept.value
+    return kept.value
+
+
+@inner
+def settle(shortlist: Any, query: int, measure: Any, collector: Any) -> None:
+    """Give the query's remaining rows to the collector, with their true distances."""
+    count, rows = _drop_losers(shortlist, query), shortlist.rows[query]
+    for entry in range(min(count, 24)):
+        prefetch_row(measure.data, rows[entry])
+    widen(measure.queries, query, measure.widened)
+    measure_rows(measure, 1, rows, count)
+    offer_all(collector, query, rows, measure.distances[0], count)
+    shortlist.counts[query] = 0
+    shortlist.measured[0] += count
+
+
+@inner
+def admit(shortlist: Any, query: int, row: int, lower: float, upper: float, measure: Any, collector: Any) -> None:
+    """Hold a row whose key is between `lower` and `upper`."""
+    count, room = shortlist.counts[query], shortlist.rows.shape[1]
+    shortlist.rows[query, count], shortlist.lowers[query, count] = row, lower
+    shortlist.counts[query] = count + 1
+    if shortlist.k > 0:
+        _insert_in_order(shortlist.uppers, query, upper)
+        shortlist.key_limits[query] = shortlist.uppers[query, shortlist.k - 1]
+    if count + 1 == room and _drop_losers(shortlist, query) > room * 3 // 4:
+        settle(shortlist, query, measure, collector)
+
+
+@inner
+def sift(scan: Any, members: Any, first: int, last: int, collector: Any) -> None:
+    """Score the member queries against groups first..last-1, and hold the rows that are not ruled out."""
+    codes, bound, queries, shortlist, hits, measure = scan
+    limits, final, height = shortlist.cost_limits, len(codes.scales) - 1, queries_at_once(codes)
+    update_cost_limits(bound, queries, members, first, last, shortlist)
+    for start in range(0, len(members), height):
+        count = score_first_level(codes, queries, members[start : start + height], first, last, limits, hits)
+        for level in range(1, final + 1):
+            count = score_next_level(codes, queries, level, limits, hits, count)
+        for hit in range(count):
+            query, lanes = np.int64(hits.pairs[hit, 0]), open_places(codes, queries, limits, hits, hit)
+            while lanes:
+                lane = lowest_bit(lanes)
+                lanes &= lanes - 1
+                place = hits.pairs[hit, 1] * GROUP + lane
+                cost, slack = hits.costs[hit, lane], queries.slacks[query, final] * codes.slacks[final, place]
+                high = cost + slack + 3 * BIAS_ROUNDING * codes.biases[place] + queries.margins[query]
+                lower, upper = key_interval(bound, queries, query, place, np.float64(cost - slack), high)
+                if lower <= shortlist.key_limits[query]:
+                    admit(shortlist, query, codes.rows[place], lower, upper, measure, collector)
+
+
+class Scanning(NamedTuple):
+    """One thread's state while a batch of queries passes over the codes."""
+
+    codes: Any
+    bound: Any
+    queries: Any
+    shortlist: Shortlist
+    hits: Any
+    measure: Any

@@ -1,0 +1,158 @@
+"""The one routine that computes every reported distance.
+
+Values widen to float64. Dimension j is summed in lane j % 8, and the lanes are combined in one fixed
+tree, so a pair's distance has the same bits whichever other pairs are computed beside it.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+
+from nearbound.metrics.base import Metric
+from nearbound.runtime import instructions
+from nearbound.runtime.jit import routine_address
+from nearbound.runtime.lanes import F16, F32, F64, I16, I32, I64, Code, Pointer, Value, Variable, emitted, joined
+
+LANES = 8
+ROWS_AT_ONCE = 4
+Combine = Callable[[Value, Value], Value]
+
+
+@dataclass(frozen=True)
+class Element:
+    """How stored values are read."""
+
+    dtype: str
+    as_integer: bool = False  # compare as int64, which holds signatures that float64 would round
+    packed: bool = False  # each value is a word of 64 booleans
+
+    def load(self, start: Pointer, offset: Value, count: Value | None) -> Value:
+        dtype = np.dtype(self.dtype)
+        stored = {"f4": F32, "f8": F64}.get(dtype.str[1:]) or ir.IntType(8 * dtype.itemsize)
+        values = (start.view(stored) + offset).load(LANES, count)
+        if dtype == np.float16:
+            values = _widen_half(values)
+        if dtype.kind == "u" and dtype.itemsize < 4:
+            return values.to(I32, signed=False).to(I64 if self.as_integer else F64)
+        return values.to(I64 if self.as_integer else F64, signed=dtype.kind != "u")
+
+
+def _widen_half(bits: Value) -> Value:
+    if instructions.features() & {"f16c", "neon"}:
+        return bits.view(I16).view(F16).to(F32)
+    # Without the instruction LLVM calls a library function that may not exist.
+    wide = bits.to(I32, signed=False)
+    shifted = (wide & 0x7FFF) << 13
+    size = (shifted >= 0x7C00 << 13).choose(shifted | 0x7F800000, (shifted.view(F32) * 2.0**112).view(I32))
+    return (size | ((wide & 0x8000) << 16)).view(F32)
+
+
+def _each_vector(code: Code, width: Value, body: Callable[[Value, Value | None], None]) -> None:
+    whole = width & -LANES
+    with code.loop(0, whole, LANES) as offset:
+        body(offset, None)
+    with code.when(whole < width):
+        body(whole, width - whole)
+
+
+def _totals(vectors: Sequence[Value], combine: Combine) -> Value:
+    """One lane for each vector: its neighbouring lanes combined, three times over."""
+    value = joined(vectors)
+    for _ in range(3):
+        value = combine(*(value.pick(range(first, value.lanes or 0, 2)) for first in (0, 1)))
+    return value
+
+
+@dataclass
+class Pairs:
+    """A few queries against four rows. Results have one lane for each pair, query by query."""
+
+    code: Code
+    element: Element
+    queries: list[Pointer]
+    rows: list[Pointer]
+    width: Value  # stored values in a row
+    dim: Value
+
+    def total(self, term: Callable[..., Value], *per_pair: Value, combine: Combine = Value.__add__) -> Value:
+        """Combine `term(q, x, *per_pair)` over the dimensions. The term must be 0 where q and x are."""
+        return self._sweep(term, per_pair, combine, with_squares=False)[0]
+
+    def products(self) -> list[Value]:
+        """q·x, q·q and x·x."""
+        return self._sweep(Value.__mul__, (), Value.__add__, with_squares=True)
+
+    def _sweep(self, term: Callable, per_pair: Sequence[Value], combine: Combine, with_squares: bool) -> list[Value]:
+        kind = I64 if self.element.as_integer else F64
+        pairs = [(q, x) for q in range(len(self.queries)) for x in range(len(self.rows))]
+        squared = len(self.queries) + len(self.rows) if with_squares else 0
+        sums = [Variable(self.code.constant(0, kind, LANES)) for _ in range(len(pairs) + squared)]
+
+        def add(offset: Value, count: Value | None) -> None:
+            queries = [(query.view(kind) + offset).load(LANES) for query in self.queries]
+            rows = [self.element.load(row, offset, count) for row in self.rows]
+            terms = [term(queries[q], rows[x], *(v[n] for v in per_pair)) for n, (q, x) in enumerate(pairs)]
+            terms += [value * value for value in (queries + rows)[:squared]]
+            for total, value in zip(sums, terms, strict=True):
+                total.value = combine(total.value, value.to(kind))
+
+        _each_vector(self.code, self.width, add)
+        values = [total.value for total in sums]
+        results = [_totals(values[: len(pairs)], combine).to(F64)]
+        if with_squares:
+            results.append(_totals(values[len(pairs) : -len(self.rows)], combine).pick(q for q, _ in pairs))
+            results.append(_totals(values[-len(self.rows) :], combine).pick(x for _, x in pairs))
+        return results
+
+
+_BYTES, _PICKS, _FLOATS = (types.CPointer(kind) for kind in (types.uint8, types.int32, types.float64))
+_SIZE = types.int64
+
+
+@cache
+def widen_address(element: Element) -> int:
+    """widen(row, width, out): write a row as `measure` takes queries, zero-padded to whole vectors."""
+
+    @emitted()
+    def emit(code: Code, row: Pointer, width: Value, out: Pointer) -> None:
+        _each_vector(code, width, lambda offset, count: (out + offset).store(element.load(row, offset, count)))
+
+    def widen(row: Any, width: Any, out: Any) -> None:
+        emit(row, width, out)
+
+    return routine_address(f"widen {element}", types.void(_BYTES, _SIZE, _FLOATS), widen)
+
+
+@cache
+def measure_address(metric: Metric, element: Element) -> int:
+    """measure(data, width, dim, picks, count, queries, query_count, query_stride, out, out_stride).
+
+    Writes the distance from each widened query to each picked row. Each line of `out` needs room for
+    `count` rounded up to four.
+    """
+
+    @emitted()
+    def emit(code: Code, arguments: list) -> None:
+        data, width, dim, picks, count, queries, query_count, query_stride, out, out_stride = arguments
+        stride = width * np.dtype(element.dtype).itemsize
+        done = code.constant(0)
+        for at_once in (4, 1) if instructions.has_wide_registers() and metric.work < 4 else (1,):
+            stop = query_count & -at_once
+            with code.loop(done, stop, at_once) as first, code.loop(0, count, ROWS_AT_ONCE) as place:
+                rows = [data + picks[(place + n).at_most(count - 1)].to(I64) * stride for n in range(ROWS_AT_ONCE)]
+                starts = [queries + (first + n) * query_stride for n in range(at_once)]
+                distances = metric.emit(Pairs(code, element, starts, rows, width, dim))
+                for n, line in enumerate(distances.split(ROWS_AT_ONCE)):
+                    (out + (first + n) * out_stride + place).store(line)
+            done = stop
+
+    def measure(a: Any, b: Any, c: Any, d: Any, e: Any, f: Any, g: Any, h: Any, i: Any, j: Any) -> None:
+        emit((a, b, c, d, e, f, g, h, i, j))
+
+    signature = types.void(_BYTES, _SIZE, _SIZE, _PICKS, _SIZE, _FLOATS, _SIZE, _SIZE, _FLOATS, _SIZE)
+    return routine_address(f"measure {metric} {element}", signature, measure)

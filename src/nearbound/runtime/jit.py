@@ -1,0 +1,162 @@
+"""The one place that says how code is compiled and cached.
+
+`kernel` is for functions that Python calls, `inner` for those that only kernels call, and `generic`
+for an inner function with one body for each NamedTuple class of its first argument. None of them
+allocates: callers pass outputs and scratch space in, which spares all reference counting.
+"""
+
+import contextlib
+import inspect
+import os
+import shutil
+import sys
+import time
+import warnings
+from collections.abc import Callable
+from functools import cache
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+import numba
+import numpy as np
+from numba.core import caching, ccallback
+from numba.core.runtime import rtsys
+from numba.extending import overload
+
+_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_INNER_OPTIONS = {**_OPTIONS, "no_cpython_wrapper": True, "forceinline": True}
+_COMPILED_PACKAGES = ("runtime", "metrics", "transforms", "stores", "methods")
+_STALE_SECONDS = 7 * 24 * 3600
+
+# Choices made at run time that change the emitted code, and so belong in the cache key.
+code_choices: dict[str, str] = {}
+
+
+@cache
+def _source_digest() -> str:
+    """Numba misses edits to a callee in another file, so the cache is keyed by all compiled sources."""
+    root = Path(__file__).parent.parent
+    sources = [root / "collectors.py", *(path for name in _COMPILED_PACKAGES for path in (root / name).glob("*.py"))]
+    digest = sha256(repr((numba.config.BOUNDSCHECK, numba.__version__)).encode())
+    for path in sorted(sources):
+        digest.update(path.read_bytes())
+    return "kernels-" + digest.hexdigest()[:16]
+
+
+@cache
+def _announce_compiling() -> None:
+    if sys.stderr is not None and sys.stderr.isatty():
+        print("nearbound: compiling for this processor. Later runs reuse the result.", file=sys.stderr)
+
+
+@cache
+def _warn_uncached() -> None:
+    warnings.warn(
+        "nearbound found no writable folder for its compiled code, so every process compiles it again. "
+        "Set NUMBA_CACHE_DIR to a writable folder.",
+        stacklevel=2,
+    )
+
+
+class _KernelCache(caching.FunctionCache):
+    """Gives each signature its own index file, so that concurrent cold starts cannot mix up their code."""
+
+    def _index_key(self, signature: Any, codegen: Any) -> tuple:
+        key = (str(signature), codegen.magic_tuple(), tuple(sorted(code_choices.items())))
+        name = (
+            f"{self._impl.filename_base[:40]}-{sha256(repr((self._impl.filename_base, key)).encode()).hexdigest()[:16]}"
+        )
+        self._cache_file = caching.IndexDataCacheFile(str(self._folder()), name, _source_digest())
+        return key
+
+    def _folder(self) -> Path:
+        return Path(self.cache_path, _source_digest())
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        # Numba would first load all its typing registries (0.5 s), which finished code does not need.
+        rtsys.initialize(context)
+        found = None
+        with contextlib.suppress(OSError):
+            found = self._load_overload(signature, context)
+        if found is None:
+            _announce_compiling()
+        return found
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with contextlib.suppress(OSError):  # a full disk costs only the next start
+            if not self._folder().exists():
+                self._remove_stale_folders()
+                self._folder().mkdir(parents=True, exist_ok=True)
+            super().save_overload(signature, compiled)
+
+    def _remove_stale_folders(self) -> None:
+        for folder in Path(self.cache_path).glob("kernels-*"):
+            if time.time() - os.path.getmtime(folder) > _STALE_SECONDS:
+                shutil.rmtree(folder, ignore_errors=True)
+
+
+def _with_cache(compiled: Any, function: Callable) -> Any:
+    try:
+        compiled._cache = _KernelCache(function)
+    except RuntimeError:
+        _warn_uncached()
+    return compiled
+
+
+def kernel(function: Callable) -> Any:
+    """Compile on first use, for calls from Python. It runs without the GIL."""
+    return _with_cache(numba.njit(nogil=True, **_OPTIONS)(function), function)
+
+
+def inner(function: Callable) -> Any:
+    """Compile into each kernel that calls it."""
+    return numba.njit(**_INNER_OPTIONS)(function)
+
+
+def generic(stub: Callable) -> Any:
+    """Declare an inner function; `@stub.of(SomeTuple)` then gives its body for one class of first argument."""
+    bodies: dict[type, Callable] = {}
+
+    def choose(first: Any, *_: Any) -> Callable | None:
+        return bodies.get(first.instance_class)
+
+    def of(*classes: type) -> Callable[[Callable], None]:
+        return lambda body: bodies.update(dict.fromkeys(classes, body))
+
+    choose.__signature__ = inspect.signature(stub)  # type: ignore[attr-defined]
+    overload(stub, jit_options=_INNER_OPTIONS, strict=False)(choose)
+    stub.of = of  # type: ignore[attr-defined]
+    return stub
+
+
+_routines: list[Any] = []  # an address is valid only while its owner lives
+
+
+def routine_address(name: str, signature: Any, function: Callable) -> int:
+    """Compile `function` as a C function and return its address. `name` must identify its code.
+
+    Large kernels call these small routines through their addresses, and so compile once for all
+    metrics and element types.
+    """
+    function.__qualname__ = "".join(letter if letter.isalnum() else "_" for letter in name)
+    options = {"_nrt": False, "error_model": "numpy", "no_cpython_wrapper": True}
+    routine = ccallback.CFunc(function, (signature.args, signature.return_type), locals={}, options=options)
+    _with_cache(routine, function).compile()
+    _routines.append(routine)
+    return routine.address
+
+
+def frozen(array: np.ndarray) -> np.ndarray:
+    """A read-only view. Inputs always go to kernels this way, since each writability compiles separately."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def aligned_zeros(shape: int | tuple[int, ...], dtype: Any) -> np.ndarray:
+    """Zeros that start on a cache line, so that no vector load straddles two."""
+    count = shape if isinstance(shape, int) else int(np.prod(shape))
+    raw = np.zeros(count * np.dtype(dtype).itemsize + 64, np.uint8)
+    start = -raw.ctypes.data % 64
+    return raw[start : start + len(raw) - 64].view(dtype).reshape(shape)

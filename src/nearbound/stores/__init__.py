@@ -1,0 +1,1 @@
+"""How rows are laid out and scored. A store never chooses which rows to visit."""

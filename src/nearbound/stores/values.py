@@ -1,0 +1,85 @@
+"""The rows' own values, from which every reported distance is computed."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nearbound.metrics.base import Metric
+from nearbound.metrics.pairs import LANES, ROWS_AT_ONCE, Element, measure_address, widen_address
+from nearbound.runtime.jit import aligned_zeros, frozen
+from nearbound.runtime.lanes import VOID, Code, Pointer, Value, emitted
+
+
+class Rows(NamedTuple):
+    """A matrix of any element type, as kernels see it."""
+
+    data: np.ndarray  # (rows, bytes) uint8
+    width: int  # elements in a row
+    widen: int  # address of the routine that reads one
+
+
+class Measure(NamedTuple):
+    """What one thread needs to compute true distances from a batch of queries to stored rows."""
+
+    data: np.ndarray  # (rows, bytes) uint8
+    dim: int
+    routine: int
+    queries: Rows
+    widened: np.ndarray  # (slots, padded width) float64: the queries in use
+    distances: np.ndarray  # (slots, room) float64: the latest result
+
+
+class Values:
+    """A C-contiguous matrix. `packed` rows hold 64 booleans in each element."""
+
+    def __init__(self, array: np.ndarray, dim: int | None = None, packed: bool = False) -> None:
+        self.array = frozen(array)
+        self.dim = array.shape[1] if dim is None else dim
+        self.packed = packed
+
+    @classmethod
+    def of_bits(cls, matrix: np.ndarray) -> "Values":
+        """Pack which values are non-zero."""
+        count, dim = matrix.shape
+        words = np.zeros((count, -(-dim // 64)), np.uint64)
+        step = 2**22 // dim
+        for start in range(0, count, step):
+            bits = matrix[start : start + step].astype(bool, copy=False)
+            words[start : start + step].view(np.uint8)[:, : -(-dim // 8)] = np.packbits(bits, axis=1)
+        return cls(words, dim, packed=True)
+
+    def __len__(self) -> int:
+        return len(self.array)
+
+    def __getitem__(self, rows: slice | np.ndarray) -> "Values":
+        return Values(self.array[rows], self.dim, self.packed)
+
+    def unpacked(self) -> np.ndarray:
+        """(rows, dim), in the stored type."""
+        return np.unpackbits(self.array.view(np.uint8), axis=1, count=self.dim) if self.packed else self.array
+
+    def rows(self, as_integer: bool = False) -> Rows:
+        element = Element(self.array.dtype.str, as_integer, self.packed)
+        return Rows(self.array.view(np.uint8), self.array.shape[1], widen_address(element))
+
+    def measure(self, metric: Metric, queries: "Values", slots: int, room: int) -> Measure:
+        """Space to compare `slots` of the queries at a time with up to `room` rows."""
+        as_integer = metric.counts_matches and self.array.dtype.kind in "iu" and queries.array.dtype.kind in "iu"
+        routine = measure_address(metric, Element(self.array.dtype.str, as_integer, self.packed))
+        widened = aligned_zeros((slots, self.array.shape[1] + LANES - 1 & -LANES), np.float64)
+        distances = np.empty((slots, room + ROWS_AT_ONCE))
+        return Measure(self.array.view(np.uint8), self.dim, routine, queries.rows(as_integer), widened, distances)
+
+
+@emitted()
+def widen(code: Code, rows: Any, row: Value, out: Pointer) -> None:
+    """Write a row as float64, zero-padded to whole vectors."""
+    code.call(rows.widen, VOID, rows.data.row(row), rows.width, out)
+
+
+@emitted()
+def measure_rows(code: Code, measure: Any, slots: Value, picks: Pointer, count: Value) -> None:
+    """Fill measure.distances[:slots, :count] from the widened queries and the rows in `picks`."""
+    widened, distances = measure.widened, measure.distances
+    arguments = (picks, count, widened, slots, widened.shape[1], distances, distances.shape[1])
+    code.call(measure.routine, VOID, measure.data, measure.queries.width, measure.dim, *arguments)

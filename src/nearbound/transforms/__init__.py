@@ -1,0 +1,1 @@
+"""Fitted maps between vector spaces, as plain arrays."""

@@ -1,0 +1,51 @@
+"""Principal axes, and a matrix product whose result for a row does not depend on its batch."""
+
+from typing import Any
+
+import numpy as np
+
+from nearbound.runtime import instructions
+from nearbound.runtime.jit import aligned_zeros, frozen
+from nearbound.runtime.lanes import F32, Code, Pointer, Value, Variable, emitted
+
+PANEL = 64  # output columns stored together
+
+
+def principal_axes(centred: np.ndarray) -> np.ndarray:
+    """(dim, dim) float64 orthonormal columns, by falling variance."""
+    return np.linalg.eigh((centred.T @ centred).astype(np.float64))[1][:, ::-1]
+
+
+def random_rotation(dim: int, random: np.random.Generator) -> np.ndarray:
+    return np.linalg.qr(random.standard_normal((dim, dim)))[0]
+
+
+def as_panels(matrix: np.ndarray) -> np.ndarray:
+    """Lay a matrix out for `multiply`: (panels, inputs, PANEL) float32, zero-padded."""
+    inputs, outputs = matrix.shape
+    panels = aligned_zeros((-(-outputs // PANEL), inputs, PANEL), np.float32)
+    for number, panel in enumerate(panels):
+        columns = matrix[:, number * PANEL : (number + 1) * PANEL]
+        panel[:, : columns.shape[1]] = columns
+    return frozen(panels)
+
+
+@emitted()
+def multiply(code: Code, rows: Pointer, count: Value, panels: Pointer, out: Pointer) -> None:
+    """out[:count] = rows[:count] @ matrix. Each output is summed in order of input."""
+    inputs = panels.shape[1]
+    many, lanes = (6, 64) if instructions.has_wide_registers() else (6, 16)
+    with code.loop(0, panels.shape[0] * PANEL, lanes) as column:
+        weights = panels + (column & -PANEL) * inputs + (column & (PANEL - 1))
+        done: Any = 0
+        for at_once in (many, 1):
+            stop = count // at_once * at_once
+            with code.loop(done, stop, at_once) as first:
+                sums = [Variable(code.constant(0, F32, lanes)) for _ in range(at_once)]
+                with code.loop(0, inputs) as place:
+                    line = (weights + place * PANEL).load(lanes)
+                    for n, total in enumerate(sums):
+                        total.value = line.times_plus(rows.row(first + n)[place], total.value)
+                for n, total in enumerate(sums):
+                    (out.row(first + n) + column).store(total.value)
+            done = stop
