@@ -1,0 +1,66 @@
+"""Which rows run on which sets, and where their figures go."""
+
+from argparse import Namespace
+from contextlib import closing, nullcontext
+from dataclasses import asdict
+
+from . import approximate, exact, machine, plots, results, sets, tables
+
+SUITES = {"exact": exact.ROWS, "approximate": approximate.ROWS}
+
+
+def plan(suite: str, options: Namespace) -> dict[str, list[str]]:
+    """The rows to run on each set. --sets leaves out the rows that bring their own data, unless --only names them."""
+    planned: dict[str, list[str]] = {}
+    for key, row in SUITES[suite].items():
+        if key in options.only if options.only else not (row.sets and options.sets):
+            for name in row.sets or options.sets or sets.STANDARD:
+                planned.setdefault(name, []).append(key)
+    return planned
+
+
+def report() -> None:
+    stored = results.read()
+    texts = {suite: tables.suite_text(suite, rows, stored) for suite, rows in SUITES.items()}
+    tables.write({**texts, **plots.regions(stored), "machines": tables.machines_text(stored)})
+
+
+def run_set(suite: str, name: str, keys: list[str], options: Namespace, instructions: str) -> int:
+    """Print and store each row as it ends, and return the count of wrong answers."""
+    data, wrong = sets.load(name, options.rows), 0
+    if suite == "exact":
+        opened = nullcontext(exact.Bench(data, instructions))
+    else:
+        pythons = {"scann": options.scann_python} if options.scann_python else {}
+        opened = closing(approximate.Bench(data, options.peers, pythons))
+    with opened as bench:
+        for key in keys:
+            figures = []
+            for figure in SUITES[suite][key].run(bench):
+                print(f"{suite} {key}", *filter(None, tables.cells(name, figure)), sep=" | ", flush=True)
+                figures.append(asdict(figure))
+                wrong += figure.ours if figure.unit == "wrong" else 0
+            if not options.dry:
+                results.store(instructions, f"{suite}/{key}", name, {"machine": machine.describe(), "figures": figures})
+                if suite == "approximate" and key in bench.curves:
+                    results.store(instructions, f"curves/{key}", name, bench.curves[key])
+    return wrong
+
+
+def main(options: Namespace, instructions: str) -> None:
+    if options.suite == "data":
+        for name in options.sets or sets.STANDARD:
+            print(name, sets.load(name).base.shape)
+        return
+    options.dry = options.dry or bool(options.rows)
+    print(instructions, *machine.describe().values(), sep="; ", flush=True)
+    wrong = sum(
+        run_set(suite, name, keys, options, instructions)
+        for suite in SUITES
+        if options.suite in (None, suite)
+        for name, keys in plan(suite, options).items()
+    )
+    if not options.dry:
+        report()
+    if wrong:
+        raise SystemExit(f"{wrong} exact answers differ from the float64 truth")
