@@ -1,0 +1,75 @@
+"""Readers for files that hold a bare array: NumPy, .fvecs and its kin, and HDF5."""
+
+import zipfile
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from nearbound.files.source import Matrix, Source
+
+VECS_TYPES = {".fvecs": "<f4", ".bvecs": "u1", ".ivecs": "<i4"}
+_DATA_NAMES = ("train", "vectors", "embeddings", "data", "x")
+_QUERY_NAMES = ("test", "queries")
+_ID_NAMES = ("ids", "id", "words", "names")
+
+
+def read_npy(source: Source) -> Matrix:
+    try:
+        return Matrix(np.lib.format.open_memmap(source.path, mode="r"))
+    except ValueError as error:
+        raise ValueError(f"is not a whole .npy file of numbers ({error}).") from error
+
+
+def read_npz(source: Source) -> Matrix:
+    try:
+        with source.path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+            if "indptr" in archive:
+                raise ValueError("holds a sparse matrix. Save it dense, with numpy.save(path, matrix.toarray()).")
+            return _from_group(source, dict(archive))
+    except (zipfile.BadZipFile, EOFError) as error:
+        raise ValueError(f"is not a whole .npz file ({error}).") from error
+
+
+def read_hdf5(source: Source) -> Matrix:
+    import h5py
+
+    with h5py.File(source.path, "r") as file:
+        names: list[str] = []
+        file.visit(names.append)
+        matrix = _from_group(source, {name: file[name] for name in names if isinstance(file[name], h5py.Dataset)})
+        if "distance" in file.attrs and not source.queries:
+            matrix.notes.append(f"it was made for the {file.attrs['distance']} distance; --metric sets the one used")
+        return matrix
+
+
+def _from_group(source: Source, arrays: Mapping[str, Any]) -> Matrix:
+    matrices = [name for name, array in arrays.items() if array.ndim == 2]
+    usual = _QUERY_NAMES if source.queries else _DATA_NAMES
+    name = source.choose(matrices if matrices and not source.dataset else list(arrays), usual)
+    matrix = Matrix(np.asarray(arrays[name]), notes=[f"reading the array {name}"] if len(arrays) > 1 else [])
+    # Beside several matrices, a list of ids belongs to the data, even if the queries are as many.
+    if len(matrices) == 1 or name in _DATA_NAMES:
+        for label in _ID_NAMES:
+            if label in arrays and arrays[label].shape == matrix.values.shape[:1]:
+                ids = pa.array(np.asarray(arrays[label]).tolist())
+                matrix.ids = ids.cast(pa.string()) if pa.types.is_binary(ids.type) else ids
+                matrix.notes.append(f"ids from the array {label}")
+                break
+    return matrix
+
+
+def read_vecs(source: Source) -> Matrix:
+    """Each row is its length, as an int32, and then its values."""
+    dtype = np.dtype(VECS_TYPES[source.path.suffix.lower()])
+    data = np.memmap(source.path, np.uint8, mode="r")
+    dim = int.from_bytes(data[:4].tobytes(), "little")
+    row_bytes = 4 + dim * dtype.itemsize
+    rows = data[: len(data) - len(data) % row_bytes].reshape(-1, row_bytes)
+    lengths = rows[:, :4].view("<i4")[:, 0]
+    if len(wrong := np.flatnonzero(lengths != dim)):
+        raise ValueError(f"row {wrong[0]} (counting from 0) has {lengths[wrong[0]]} values but the first has {dim}.")
+    if len(data) % row_bytes:
+        raise ValueError(f"ends in the middle of row {len(rows)}: it is cut short, or not a {source.path.suffix} file.")
+    return Matrix(rows[:, 4:].view(dtype))

@@ -1,0 +1,111 @@
+"""Writes tables as CSV, JSON Lines or Parquet, a batch at a time."""
+
+import codecs
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import BinaryIO
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+
+def write_csv(batches: pa.RecordBatchReader, file: BinaryIO, separator: str = ",", excel: bool = False) -> None:
+    if excel:
+        file.write(codecs.BOM_UTF8)  # without it, Excel reads the file in the system's legacy encoding
+    options = pyarrow.csv.WriteOptions(include_header=False, delimiter=separator, batch_size=1 << 14)
+    # Arrow would quote every name.
+    file.write(f"{separator.join(batches.schema.names)}\n".encode())
+    for batch in batches:
+        pyarrow.csv.write_csv(pa.record_batch(list(map(_defuse, batch.columns)), batch.schema.names), file, options)
+
+
+def _defuse(cells: pa.Array) -> pa.Array:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    return pc.replace_substring_regex(cells, r"^(\s*[-=+@]|[\t\r])", r"'\1") if _is_text(cells) else cells
+
+
+def _is_text(cells: pa.Array) -> bool:
+    return cells.type in (pa.string(), pa.large_string())
+
+
+def write_json_lines(batches: pa.RecordBatchReader, file: BinaryIO) -> None:
+    for batch in batches:
+        parts: list[str | pa.Array] = []
+        for name, cells in zip(batch.schema.names, batch.columns, strict=True):
+            parts += [f"{',' if parts else '{'}{json.dumps(name)}:", _as_json(cells).fill_null("null")]
+        lines = pc.binary_join_element_wise(*parts, "}\n", "")
+        file.write(pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "")[0].as_buffer())
+
+
+def _as_json(cells: pa.Array) -> pa.Array:
+    if pa.types.is_floating(cells.type):
+        cells = pc.if_else(pc.is_finite(cells), cells, None)  # JSON has no infinity
+    text = cells.cast(pa.string())
+    if not _is_text(cells):
+        return text
+    quoted = pc.binary_join_element_wise('"', text, '"', "")
+    special = pc.match_substring_regex(text, r'["\\\x00-\x1f]').fill_null(False)
+    escaped = [json.dumps(cell, ensure_ascii=False) for cell in text.filter(special).to_pylist()]
+    return pc.replace_with_mask(quoted, special, pa.array(escaped, pa.string()))
+
+
+def write_parquet(batches: pa.RecordBatchReader, file: BinaryIO) -> None:
+    import pyarrow.parquet
+
+    with pyarrow.parquet.ParquetWriter(file, batches.schema) as writer:
+        for batch in batches:
+            writer.write_batch(batch)
+
+
+WRITERS: dict[str, Callable[[pa.RecordBatchReader, BinaryIO], None]] = {
+    ".csv": partial(write_csv, excel=True),
+    ".tsv": partial(write_csv, separator="\t", excel=True),
+    ".jsonl": write_json_lines,
+    ".ndjson": write_json_lines,
+    ".parquet": write_parquet,
+}
+
+
+def check_destination(path: Path, inputs: Iterable[Path]) -> None:
+    """Refuse now what `write_table` would refuse after the work is done, and any path that is also an input."""
+    if path.suffix.lower() not in WRITERS:
+        raise ValueError(f"cannot write {path}: the name must end in one of {', '.join(WRITERS)}.")
+    if path.exists():
+        if any(other.exists() and path.samefile(other) for other in inputs):
+            raise ValueError(f"cannot write {path}: it is also an input. Choose another name.")
+        if not path.is_file() or not os.access(path, os.W_OK):
+            raise ValueError(f"cannot write {path}: it is read-only or not a plain file.")
+    with _writing(path):
+        tempfile.TemporaryFile(dir=path.resolve().parent).close()
+
+
+def write_table(batches: pa.RecordBatchReader, path: Path) -> None:
+    """Write in the format that the extension names. The path holds the old file or the whole new one, never a part."""
+    target = path.resolve()
+    draft = target.with_name(f".nearbound-{os.urandom(6).hex()}.tmp")
+    with _writing(path):
+        try:
+            with draft.open("xb") as file:
+                if target.exists():
+                    shutil.copymode(target, draft)
+                WRITERS[path.suffix.lower()](batches, file)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise ValueError(f"cannot write {path}: {error.strerror or error}.") from error
