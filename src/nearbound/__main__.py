@@ -1,0 +1,3 @@
+from nearbound.cli import main
+
+main()

@@ -1,0 +1,63 @@
+"""What a person sees: notes, progress bars and tables. Text from files is shown, never obeyed."""
+
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from nearbound.runtime.progress import reporting
+
+# Control characters, and those that reorder the text around them.
+_UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+
+def printable(text: str) -> str:
+    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def note(message: str) -> None:
+    print(printable(message), file=sys.stderr)
+
+
+@contextmanager
+def progress_bars() -> Iterator[None]:
+    """Show the stage that the library is in, if a terminal is watching."""
+    if not sys.stderr.isatty():
+        yield
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
+    console = Console(stderr=True, soft_wrap=True, markup=False, emoji=False, highlight=False)
+    bars = Progress(*columns, console=console, transient=True, redirect_stdout=False)
+
+    def show(stage: str, done: int, total: int) -> None:
+        stage = printable(stage)
+        if [task.description for task in bars.tasks] != [stage]:
+            for task in bars.task_ids:
+                bars.remove_task(task)
+            bars.add_task(stage, total=total or None)
+        bars.update(bars.task_ids[0], completed=done, total=total or None)
+
+    with bars, reporting(show):
+        yield
+
+
+def print_table(names: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    """Print rows that are grouped by their first cell."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False)
+    for name, cell in zip(names, rows[0] if rows else names, strict=True):
+        table.add_column(name, justify="left" if isinstance(cell, str) else "right", overflow="fold")
+    previous = None
+    for row in rows:
+        cells = [
+            f"{cell:#.6g}" if isinstance(cell, float) else printable("" if cell is None else str(cell)) for cell in row
+        ]
+        table.add_row("" if cells[0] == previous else cells[0], *cells[1:])
+        previous = cells[0]
+    Console(markup=False, emoji=False, highlight=False).print(table)
