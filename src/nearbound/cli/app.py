@@ -1,5 +1,6 @@
 """Lists the commands, and turns their failures into messages."""
 
+import gc
 import io
 import sys
 from collections.abc import Sequence
@@ -59,4 +60,9 @@ def main() -> None:
     sys.meta_path.insert(0, _WithoutPandas)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # an id that the terminal cannot show is no failure
-    run()
+    # Importing Numba makes many lasting objects. Looking through them for garbage, then and at exit, is wasted time.
+    gc.set_threshold(200_000)
+    try:
+        run()
+    finally:
+        gc.freeze()

@@ -38,7 +38,7 @@ def progress_bars() -> Iterator[None]:
             for task in bars.task_ids:
                 bars.remove_task(task)
             bars.add_task(stage, total=total or None)
-        bars.update(bars.task_ids[0], completed=done, total=total or None)
+        bars.update(bars.task_ids[0], completed=done, total=total or None, visible=not 0 < total <= done)
 
     with bars, reporting(show):
         yield
