@@ -19,7 +19,7 @@ class Figure:
     ours: float
     peers: dict[str, float] | None = None
     least: float | None = None  # target for the best peer's cost over ours
-    most: float | None = None  # target for our cost over the best peer's
+    most: float | None = None  # target for our cost over the best peer's; infinite to show that ratio with no target
     note: str = ""
 
     @property

@@ -27,7 +27,7 @@ def cells(name: str, figure: Figure) -> tuple[str, ...]:
     suffix = "" if figure.peers is None else "x"
     measured = ""
     if peer and not math.isnan(figure.measured):
-        measured = f"{figure.measured:.2f}x" + (" as much" if figure.most is not None else " better")
+        measured = f"{figure.measured:.2f}x" + (" as much" if figure.most is not None else " as fast")
     bounds = (("≥", figure.least), ("≤", figure.most))
     target = "".join(f"{sign} {bound:g}{suffix}" for sign, bound in bounds if bound not in (None, math.inf))
     met = {True: "yes", False: "**no**", None: ""}[figure.met] if target else ""
