@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nearbound.index.arrays import as_array, as_matrix
+from nearbound.index.device import find_device, search_on_gpu
 from nearbound.index.neighbors import Neighbors
 from nearbound.index.vectors import as_queries, borrowed, require_all_valid, require_width, whole_number
 from nearbound.methods import batches
@@ -30,6 +31,7 @@ def search(
     *,
     p: float | None = None,
     threads: int | None = None,
+    device: str | None = None,
 ) -> Neighbors:
     """Find the k closest vectors to each query, exactly. To search the same vectors again, build an `Index`.
 
@@ -40,6 +42,7 @@ def search(
         metric: The name of a distance, such as "cosine" or "euclidean".
         p: The power of the "minkowski" metric.
         threads: How many to use; by default, all that this process may.
+        device: "cuda", or one GPU such as "cuda:1", to search there. Queries in a CUDA tensor then give CUDA tensors.
 
     Returns:
         Row numbers and distances, both (m, k), closest first. Ties go to the earlier row.
@@ -48,6 +51,8 @@ def search(
     array([[1]])
     """
     measure, k, threads = find_metric(metric, p), whole_number(k, "k", 1), thread_count(threads)
+    if gpu := find_device(device):
+        return search_on_gpu(queries, vectors, k, measure, gpu, threads)
     given, matrix = as_array(queries, "queries"), as_matrix(vectors, "vectors")
     k = min(k, len(matrix))
     batches.require_room(len(np.atleast_2d(given)) * k)
