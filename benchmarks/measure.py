@@ -15,6 +15,7 @@ import numpy as np
 
 US = "nearbound"
 ROUNDS = 3
+LONG_ROUND = 2.0  # seconds: rounds this long are steady enough after two
 PAUSE = 0.04  # seconds, for the last side's idle threads to stop spinning
 
 Sides = dict[str, Callable[[], Any]]
@@ -30,7 +31,9 @@ def timed(call: Callable[[], Any]) -> tuple[float, Any]:
 def race(sides: Sides) -> dict[str, float]:
     """Each side's best seconds over alternating rounds, so a first round that compiles does not count."""
     best = dict.fromkeys(sides, math.inf)
-    for _ in range(ROUNDS):
+    for done in range(ROUNDS):
+        if done >= 2 and sum(best.values()) > LONG_ROUND:
+            break
         for name, call in sides.items():
             # Only the fastest peer is compared, so one far behind it is not run again.
             leader = min((seconds for other, seconds in best.items() if other != US), default=math.inf)
