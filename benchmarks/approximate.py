@@ -17,7 +17,9 @@ from .sets import VectorSet, without_self
 from .worker import Worker
 
 SLOW = 1e-3  # seconds a query: a curve ends here, and a point a quarter as slow is timed only once
-ALL_ROWS = 50_000
+ALL_ROWS = 120_000
+# PyNNDescent's n_neighbors and n_iters (None is its default), by rising effort
+DESCENTS = ((16, 1), (16, 3), (16, None), (22, None), (30, None), (44, None), (64, None))
 
 Curve = list[tuple[float, float]]  # (recall, seconds a query), by rising effort
 
@@ -142,22 +144,20 @@ def delivered(bench: Bench) -> Iterator[Figure]:
 
 
 def all_rows(bench: Bench) -> Iterator[Figure]:
-    """15 neighbours of each of the first 50,000 rows at measured recall 0.95, build included, both sides warm."""
+    """15 neighbours of each row (the first 120,000 of a larger set) at recall 0.95, build included, both warm."""
     from pynndescent import NNDescent
 
-    own = bench.data.own_rows(ALL_ROWS, 2000)
+    own = bench.data.own_rows(ALL_ROWS, 1000)
 
     def ours(asked: float) -> np.ndarray:
         index = nearbound.Index(own.base, metric=own.metric, recall=asked, threads=THREADS)
         return index.similar(k=15, threads=THREADS).ids
 
-    def descent(kept: int, rows: int = ALL_ROWS) -> np.ndarray:
-        # Of its settings, a wider graph is the one that raises recall. Its dot metric is cosine on unit rows.
-        metric = "dot" if own.metric == "cosine" else own.metric
-        index = NNDescent(own.for_peers[0][:rows], metric, n_neighbors=kept, n_jobs=THREADS, low_memory=False)
+    def descent(effort: tuple[int, int | None], rows: int = ALL_ROWS) -> np.ndarray:
+        index = NNDescent(own.base[:rows], own.metric, n_neighbors=effort[0], n_iters=effort[1], n_jobs=THREADS)
         return without_self(index.neighbor_graph[0])
 
-    def seconds(side: Callable, efforts: tuple[float, ...]) -> float:
+    def seconds(side: Callable, efforts: tuple) -> float:
         curve = []
         for effort in efforts:
             spent, ids = timed(partial(side, effort))
@@ -167,8 +167,8 @@ def all_rows(bench: Bench) -> Iterator[Figure]:
         return seconds_at(curve, 0.95)
 
     ours(0.9)  # these two compile
-    descent(16, 5000)
-    theirs = seconds(descent, (16, 20, 26, 34, 44, 60, 80))
+    descent(DESCENTS[0], 5000)
+    theirs = seconds(descent, DESCENTS)
     yield Figure("", "s", seconds(ours, (0.9, 0.93, 0.95, 0.97, 1.0)), {"PyNNDescent": theirs}, least=3)
 
 
