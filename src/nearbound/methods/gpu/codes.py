@@ -62,7 +62,7 @@ class Frame(NamedTuple):
         )
         flags = as_queries, self.geometry is Geometry.DIRECTIONS, self.geometry is Geometry.PRODUCTS
         _encode[(triton.cdiv(count, block),)](
-            matrix, picks, count, self.centre, self.scale, *codes, dim, *flags, block, STEP
+            matrix, picks, count, self.centre, self.scale, *codes, dim, *flags, block, STEP, enable_fp_fusion=True
         )
         return codes
 
@@ -136,7 +136,7 @@ def _encode(
     length = tl.sqrt(square) * factor + missed
     # Tensor cores truncate as they add: allow each term two units in the last place of a float32.
     accumulation: tl.constexpr = (DIM + 64) * 2.0**-22
-    slack = tl.sqrt((_WEIGHT + accumulation) * length * length + missed * missed / _WEIGHT) * (1 + _ROUNDING)
+    slack = tl.sqrt(length * length * (accumulation + _WEIGHT) + missed * missed / _WEIGHT) * (1 + _ROUNDING)
 
     if AS_QUERIES:
         margin = 8 * (DIM + 16) * 2.0**-53 * size + 1e-300 * unit

@@ -18,7 +18,7 @@ def sift(queries: Codes, limits: torch.Tensor, rows: Codes, start: int, stop: in
     height, width = (128, 128) if count > 64 else (64, 128)
     _sift[(triton.cdiv(count, height) * tiles * TILE // width,)](
         *queries[:3], floors, count, *rows[:3], start, stop, marks, marks.shape[1],
-        rows.halves.shape[1], height, width, STEP, num_warps=4, num_stages=3,
+        rows.halves.shape[1], height, width, STEP, num_warps=4, num_stages=3, enable_fp_fusion=True,
     )  # fmt: skip
     return marks
 
@@ -42,7 +42,20 @@ def _walk(
     lines, block = (64, 64) if INTERPRETED else (1, 256)
     grid = triton.cdiv(len(members), lines), triton.cdiv(words, block)
     width = 0 if rows is None else rows.shape[1]
-    _list[grid](marks, words, members, len(members), counts, order, rows, width, lines, block, num_warps=1)
+    _list[grid](
+        marks,
+        words,
+        members,
+        len(members),
+        counts,
+        order,
+        rows,
+        width,
+        lines,
+        block,
+        num_warps=1,
+        enable_fp_fusion=False,
+    )
     return counts
 
 
@@ -106,16 +119,16 @@ def _list(
     LINES: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    lines = tl.program_id(0) * LINES + tl.arange(0, LINES)[:, None]
+    lines = tl.program_id(0) * LINES + tl.arange(0, LINES)
     at = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)[None, :]
     query = tl.load(members + lines, lines < count, other=0)
-    word = tl.load(marks + query * words + at, (lines < count) & (at < words), other=0).to(tl.uint32)
+    word = tl.load(marks + query[:, None] * words + at, (lines < count)[:, None] & (at < words), other=0).to(tl.uint32)
     ones = _ones(word)
-    found = tl.sum(ones, 1, keep_dims=True)
+    found = tl.sum(ones, 1)
     earlier = tl.atomic_add(counts + lines, found, found > 0, sem="relaxed")
     if rows is not None:
-        slots = lines * width + earlier + tl.cumsum(ones, 1) - ones
+        slots = (lines * width + earlier)[:, None] + tl.cumsum(ones, 1) - ones
         while tl.max(word) > 0:
             rest = word & word - 1
-            tl.store(rows + slots, tl.load(order + at * 32 + _ones(word - rest - 1), word > 0), word > 0)
+            tl.store(rows + slots, tl.load(order + (at * 32 + _ones(word - rest - 1)), word > 0), word > 0)
             word, slots = rest, slots + 1
