@@ -18,6 +18,10 @@ class Nearest(NamedTuple):
     def empty(cls, queries: int, k: int) -> "Nearest":
         return cls(np.empty((queries, k)), np.empty((queries, k), np.int64), np.zeros(queries, np.int64))
 
+    @property
+    def k(self) -> int:
+        return self.rows.shape[1]
+
 
 class Within(NamedTuple):
     """Matches of all queries in the order found. Past its room it only counts, and the caller tries again."""
@@ -31,6 +35,10 @@ class Within(NamedTuple):
     @classmethod
     def empty(cls, radius: float, room: int) -> "Within":
         return cls(radius, np.empty(room), np.empty(room, np.int64), np.empty(room, np.int32), np.zeros(1, np.int64))
+
+    @property
+    def k(self) -> int:
+        return 0
 
 
 @generic
@@ -115,6 +123,14 @@ def offer_all(collector: Any, query: int, rows: Any, distances: Any, count: int)
         if distances[place] <= limit:
             offer(collector, query, np.int64(rows[place]), distances[place])
             limit = threshold(collector, query)
+
+
+@inner
+def finish_one(collector: Any) -> bool:
+    """Sort the answer to a lone query and clear the count for the next. Returns whether it was full."""
+    count, collector.counts[0] = collector.counts[0], 0
+    sort_line(collector.distances[0], collector.rows[0], count)
+    return count == collector.rows.shape[1]
 
 
 @kernel

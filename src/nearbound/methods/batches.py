@@ -1,11 +1,11 @@
 """Shares a search among threads, by queries or by rows, and puts the answers in order."""
 
 import threading
-from typing import Any, Protocol
 
 import numpy as np
 
 from nearbound.collectors import Nearest, Within, deal_matches, merge_nearest, sort_matches, sort_nearest
+from nearbound.methods.base import Method
 from nearbound.methods.plain import WORK_FOR_A_THREAD
 from nearbound.runtime.threads import run_jobs, run_slices
 from nearbound.stores.values import Values
@@ -14,25 +14,18 @@ MAX_RESULTS = 2**29  # neighbours in one answer, which take 16 bytes each
 _FEW_QUERIES = 24  # a thread with fewer would mostly wait for memory, so threads share the rows instead
 
 
-class Method(Protocol):
-    def batch_size(self, k: int) -> int:
-        """The most queries that one thread should take at a time."""
-
-    def query_work(self) -> float:
-        """The time for one query in a batch, in dimensions of a true distance."""
-
-    def collect(self, queries: Values, collector: Any, part: int = 0, parts: int = 1) -> None:
-        """Offer the collector every row that it may want, from one of `parts` equal shares of the rows."""
+def useful_threads(method: Method, count: int, threads: int) -> int:
+    if count == 1 and not method.shares_rows:
+        return 1
+    return max(1, min(threads, int(count * method.time_for(max(count, 1)) / WORK_FOR_A_THREAD)))
 
 
 def _plan(method: Method, count: int, k: int, threads: int) -> tuple[int, int, int]:
     """The batch size, the threads that share the batches, and the threads that share each batch's rows."""
-    # A lone query reads as much memory as several do together.
-    threads = max(1, min(threads, int((count + 4) * method.query_work() / WORK_FOR_A_THREAD)))
-    most = method.batch_size(k)
-    if count < _FEW_QUERIES * threads and count <= most:
+    threads, most = useful_threads(method, count, threads), method.batch_size(k)
+    if method.shares_rows and count < _FEW_QUERIES * threads and count <= most:
         return count, 1, threads
-    batches = -(-count // (most * threads)) * threads
+    batches = max(1, -(-count // (most * threads)) * threads)
     return -(-count // batches), threads, 1
 
 

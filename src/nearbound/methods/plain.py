@@ -6,20 +6,17 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from nearbound.collectors import offer_all, threshold
+from nearbound.collectors import Nearest, finish_one, offer_all, threshold
+from nearbound.methods.base import Method, Work, pair_work
 from nearbound.metrics.base import Metric
-from nearbound.runtime.jit import frozen, kernel
+from nearbound.runtime.jit import frozen, inner, kernel
 from nearbound.runtime.lanes import F64, Code, Pointer, Value, Variable, emitted
+from nearbound.runtime.prepared import prepared
 from nearbound.runtime.threads import checkpoint, run_jobs, run_slices
-from nearbound.stores.values import Measure, Values, measure_rows, widen
+from nearbound.stores.values import Measure, Values, is_ordinary, measure_rows, widen
 
-WORK_IN_A_CALL = 3e8  # dimensions of pairs: some tens of milliseconds, so that Ctrl-C is prompt
-WORK_FOR_A_THREAD = 3e6  # less is not worth waking one
-
-
-def pair_work(values: Values, metric: Metric) -> float:
-    """The time for one true distance, in dimensions of a Euclidean one."""
-    return (values.array.shape[1] + 24) * metric.work
+WORK_IN_A_CALL = 3e7  # some tens of milliseconds, so that Ctrl-C is prompt
+WORK_FOR_A_THREAD = 1.5e5  # less is not worth waking one
 
 
 def _slots(values: Values) -> int:
@@ -41,21 +38,36 @@ def _least_and_sum(code: Code, distances: Pointer, count: Value) -> tuple[Value,
     return least.value.fold(Value.at_most), total.value.fold()
 
 
-@kernel
-def _offer_rows(measure: Any, first: int, slots: int, rows: Any, collector: Any) -> float:
-    """Offer the rows to queries first..first+slots-1. Returns the sum of the distances."""
+@inner
+def offer_rows(measure: Any, members: Any, rows: Any, collector: Any) -> float:
+    """Offer the rows to the member queries. Returns the sum of the distances."""
     block, total = measure.distances.shape[1] - 4, 0.0
-    for slot in range(slots):
-        widen(measure.queries, first + slot, measure.widened[slot])
-    for start in range(0, len(rows), block):
-        count = min(block, len(rows) - start)
-        measure_rows(measure, slots, rows[start:], count)
+    for first in range(0, len(members), len(measure.widened)):
+        slots = min(len(measure.widened), len(members) - first)
         for slot in range(slots):
-            least, part = _least_and_sum(measure.distances[slot], count)
-            total += part
-            if least <= threshold(collector, first + slot):
-                offer_all(collector, first + slot, rows[start:], measure.distances[slot], count)
+            widen(measure.queries, members[first + slot], measure.widened[slot])
+        for start in range(0, len(rows), block):
+            count = min(block, len(rows) - start)
+            measure_rows(measure, slots, rows[start:], count)
+            for slot in range(slots):
+                query = np.int64(members[first + slot])
+                least, part = _least_and_sum(measure.distances[slot], count)
+                total += part
+                if least <= threshold(collector, query):
+                    offer_all(collector, query, rows[start:], measure.distances[slot], count)
     return total
+
+
+@kernel
+def _offer_rows(measure: Any, members: Any, rows: Any, collector: Any) -> float:
+    return offer_rows(measure, members, rows, collector)
+
+
+@inner
+def _search_one(state: Any) -> bool:
+    measure, members, rows, collector = state
+    offer_rows(measure, members, rows, collector)
+    return finish_one(collector) & is_ordinary(measure.queries)
 
 
 @kernel
@@ -80,43 +92,45 @@ def _write_pairs(measure: Any, queries: Any, rows: Any, out: Any) -> None:
         out[pair] = measure.distances[0, 0]
 
 
-def _numbers(part: slice | range) -> np.ndarray:
-    return frozen(np.arange(part.start, part.stop, dtype=np.int32))
+def _numbers(part: slice | range | np.ndarray) -> np.ndarray:
+    return part if isinstance(part, np.ndarray) else frozen(np.arange(part.start, part.stop, dtype=np.int32))
 
 
-class PlainScan:
-    name = "plain"
-    nbytes = 0
+class PlainScan(Method):
+    shares_rows = True
 
-    def __init__(self, values: Values, metric: Metric, suspect: Callable[[], None] = lambda: None) -> None:
-        """`suspect` is called when a distance is not finite, for rows that nobody has checked yet."""
+    def __init__(
+        self, values: Values, metric: Metric, rows: np.ndarray | None = None, suspect: Callable[[], Any] = tuple
+    ) -> None:
+        """Scan the given rows, or all. `suspect` is called when a distance is not finite, for unchecked values."""
         self.values, self.metric, self._suspect = values, metric, suspect
+        self._rows = range(len(values)) if rows is None else frozen(rows.astype(np.int32, copy=False))
+        self.count = len(self._rows)
+        self.streamed_bytes = self.count * values.array.strides[0]
+        self.work = Work((self.count + 1) * pair_work(values, metric), self.streamed_bytes)
+
+    def only(self, allowed: np.ndarray) -> "PlainScan":
+        return PlainScan(self.values, self.metric, np.flatnonzero(allowed))
 
     def batch_size(self, k: int) -> int:
-        return max(_slots(self.values), int(WORK_IN_A_CALL / self.query_work()) // 10)
-
-    def query_work(self) -> float:
-        return max(len(self.values), 1) * pair_work(self.values, self.metric)
+        return max(_slots(self.values), int(WORK_IN_A_CALL / self.work.arithmetic) // 10)
 
     def collect(self, queries: Values, collector: Any, part: int = 0, parts: int = 1) -> None:
-        count = len(self.values)
-        self.offer(queries, range(count * part // parts, count * (part + 1) // parts), collector)
-
-    def offer(self, queries: Values, rows: range | np.ndarray, collector: Any) -> None:
-        """Offer just these rows."""
-        measure, step = self._measure(queries)
+        rows = self._rows[self.count * part // parts : self.count * (part + 1) // parts]
+        measure, step = self.measure(queries)
+        members = _numbers(range(len(queries)))
+        together = len(measure.widened) * max(1, step // (len(rows) + 1))
         for start in range(0, len(rows), step):
-            some = rows[start : start + step]
-            picks = _numbers(some) if isinstance(some, range) else frozen(some)
-            for first in range(0, len(queries), len(measure.widened)):
+            picks = _numbers(rows[start : start + step])
+            for first in range(0, len(queries), together):
                 checkpoint()
-                if (
-                    not _offer_rows(measure, first, min(len(measure.widened), len(queries) - first), picks, collector)
-                    < np.inf
-                ):
+                if not abs(_offer_rows(measure, members[first : first + together], picks, collector)) < np.inf:
                     self._suspect()
 
-    def _measure(self, queries: Values) -> tuple[Measure, int]:
+    def prepare_one(self, query: Values, collector: Nearest) -> Callable[[], bool]:
+        return prepared(_search_one, (self.measure(query)[0], _numbers(range(1)), _numbers(self._rows), collector))
+
+    def measure(self, queries: Values) -> tuple[Measure, int]:
         """Space for these queries, and how many rows one kernel call may take."""
         slots = max(1, min(_slots(self.values), len(queries)))
         step = int(WORK_IN_A_CALL / (slots + 4) / pair_work(self.values, self.metric))
@@ -127,8 +141,8 @@ class PlainScan:
         out = np.empty((len(queries), len(self.values)))
         if not out.size:
             return out
-        threads = max(1, min(threads, int(len(queries) * self.query_work() / WORK_FOR_A_THREAD)))
-        measure, step = self._measure(queries)
+        threads = max(1, min(threads, int(len(queries) * self.work.arithmetic / WORK_FOR_A_THREAD)))
+        measure, step = self.measure(queries)
         slots = len(measure.widened)
         tall = slots * max(1, min(step // len(self.values), len(queries) // slots // threads // 4))
         down = -(-len(queries) // tall)
@@ -137,7 +151,7 @@ class PlainScan:
 
         def fill(number: int) -> None:
             top, left = number // across * tall, number % across * wide
-            rows, own = _numbers(range(left, min(left + wide, len(self.values)))), self._measure(queries)[0]
+            rows, own = _numbers(range(left, min(left + wide, len(self.values)))), self.measure(queries)[0]
             for first in range(top, min(top + tall, len(queries)), slots):
                 _write_block(own, first, min(slots, len(queries) - first), rows, out)
 

@@ -1,49 +1,50 @@
-"""The certified scan: byte codes prove that most rows cannot be wanted, and the rest get their true distance."""
+"""The certified scan: byte codes prove that most rows cannot be wanted, and the rest get their true distance.
+
+Where many searches repay it, rows are stored cluster by cluster. A query's nearest clusters then give
+a tight limit before the scan starts, and the rows that survive it crowd into few groups.
+"""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from nearbound.collectors import Nearest
-from nearbound.methods.plain import PlainScan, pair_work
-from nearbound.methods.shortlist import MOST_RANKED, Scanning, Shortlist, settle, sift
-from nearbound.metrics.base import Geometry, Metric
+from nearbound.collectors import Nearest, finish_one
+from nearbound.methods.base import Method, Work, pair_work
+from nearbound.methods.lists import Clustering, Lists, fit_frame
+from nearbound.methods.plain import WORK_IN_A_CALL, PlainScan
+from nearbound.methods.routing import route, take_members
+from nearbound.methods.shortlist import MOST_RANKED, Scanning, Shortlist, restart, settle_all, sift
+from nearbound.metrics.base import Metric
 from nearbound.runtime import instructions
 from nearbound.runtime.instructions import GROUP
-from nearbound.runtime.jit import frozen, kernel
+from nearbound.runtime.jit import frozen, inner, kernel
+from nearbound.runtime.prepared import prepared
 from nearbound.runtime.threads import checkpoint, run_slices
 from nearbound.stores.codes import Codes, build_codes, padded_to_groups
-from nearbound.stores.encoded import encode
-from nearbound.stores.grid_frame import fit_grid
+from nearbound.stores.encoded import Encoded, EncodingSpace, encode, encode_rows
 from nearbound.stores.levels import choose_levels
 from nearbound.stores.product_frame import ProductFrame
 from nearbound.stores.tile import MOST_GROUPS, Hits
-from nearbound.stores.values import Values
+from nearbound.stores.values import Values, is_ordinary
 
-BYTE_WORK = 1 / 16  # a dimension of byte codes, in dimensions of a true distance
 _SPAN_BYTES = 3 * 2**17  # codes that stay in cache while a batch of queries passes over them
-_WORK_IN_A_CALL = 2e9  # dimensions of pairs, were none ruled out
 _HOPELESS = 0.3  # when the codes leave this share of the rows, the plain scan is faster
+_PRIMING_EFFORT = 0.3
+_NORM_BANDS = 16
 
 
-def fit_frame(values: Values, geometry: Geometry) -> Any:
-    """A frame of one level, from rows spread evenly over the data."""
-    if geometry in (Geometry.GAP_SUM, Geometry.GAP_MAX):
-        return fit_grid(values.array[:: -(-len(values) * values.dim // 2**20)], geometry)
-    return ProductFrame.fit(values.array[:: -(-len(values) // 512)], geometry)
-
-
-def row_norms(values: Values, threads: int) -> np.ndarray:
+def _row_norms(values: Values, threads: int) -> np.ndarray:
     def norms(part: slice) -> np.ndarray:
-        return np.sqrt(np.einsum("ij,ij->i", values.array[part], values.array[part], dtype=np.float64))
+        return np.einsum("ij,ij->i", values.array[part], values.array[part], dtype=np.float64)
 
     return np.concatenate(run_slices(norms, len(values), 2**20 // values.dim, threads))
 
 
-def _spans(codes: Codes) -> np.ndarray:
+def _spans(codes: Codes, most: int) -> np.ndarray:
     """Ranges of groups in the order to visit: small ones first, to find a limit, then scattered, for sorted data."""
-    size = max(4, min(MOST_GROUPS, _SPAN_BYTES * codes.groups // len(codes.bytes) & -4))
+    size = max(4, min(most, _SPAN_BYTES * codes.groups // len(codes.bytes)) & -4)
     count = -(-codes.groups // size)
     starts = size * np.argsort((np.arange(count) - count // 2) * (math.sqrt(5) - 1) / 2 % 1)
     spans = np.stack([starts, np.minimum(starts + size, codes.groups)], axis=1)
@@ -51,71 +52,157 @@ def _spans(codes: Codes) -> np.ndarray:
     return frozen(np.concatenate([np.stack([cuts[:-1], cuts[1:]], axis=1), spans[1:]]))
 
 
+@inner
+def sift_lists(scan: Any, routes: Any, starts: Any, collector: Any) -> None:
+    """Pass each list's queries over it. `starts` begins at the first of the lists in `routes.probes`."""
+    for chosen in range(len(starts) - 1):
+        members, stop = routes.members[: take_members(routes, chosen)], starts[chosen + 1]
+        for first in range(starts[chosen], stop if len(members) else 0, MOST_GROUPS):
+            sift(scan, members, first, min(first + MOST_GROUPS, stop), collector)
+
+
+@inner
+def _prime(scan: Any, routes: Any, starts: Any, collector: Any) -> None:
+    """Find each query's limit in its nearest lists. Their rows are forgotten, since the scan meets them again."""
+    route(routes)
+    sift_lists(scan, routes, starts, collector)
+    for query in range(len(collector.counts)):
+        restart(scan.shortlist, query, scan.shortlist.key_limits[query])
+        collector.counts[query] = 0
+
+
 @kernel
+def _prime_batch(scan: Any, routes: Any, starts: Any, collector: Any) -> None:
+    _prime(scan, routes, starts, collector)
+
+
+@inner
 def _sift_spans(scan: Any, members: Any, spans: Any, finish: bool, collector: Any) -> None:
     for span in range(len(spans)):
         sift(scan, members, spans[span, 0], spans[span, 1], collector)
     if finish:
-        for query in members:
-            settle(scan.shortlist, np.int64(query), scan.measure, collector)
+        settle_all(scan, collector)
 
 
-class Scan:
-    name = "scan"
+@kernel
+def _scan_batch(scan: Any, members: Any, spans: Any, finish: bool, collector: Any) -> None:
+    _sift_spans(scan, members, spans, finish, collector)
 
-    def __init__(self, values: Values, metric: Metric, codes: Codes, norms: np.ndarray) -> None:
-        self.values, self.metric, self.codes = values, metric, codes
-        self.bound = metric.bound(norms, codes.frame.unit)
-        self.plain = PlainScan(values, metric)
-        self._spans = _spans(codes)
+
+@inner
+def begin_one(scan: Any, members: Any, space: Any) -> None:
+    encode_rows(scan.codes.frame, scan.measure.queries, members, True, space, scan.queries)
+    restart(scan.shortlist, 0, np.inf)
+
+
+@inner
+def _prime_one(scan: Any, members: Any, space: Any, routes: Any, starts: Any, collector: Any) -> None:
+    if routes is not None:
+        encode_rows(routes.centres.frame, scan.measure.queries, members, True, space, routes.queries)
+        _prime(scan, routes, starts, collector)
+
+
+@inner
+def _search_one(state: Any) -> bool:
+    scan, members, space, spans, routes, starts, collector = state
+    begin_one(scan, members, space)
+    _prime_one(scan, members, space, routes, starts, collector)
+    _sift_spans(scan, members, spans, True, collector)
+    return finish_one(collector) & is_ordinary(scan.measure.queries)
+
+
+class Scan(Method):
+    shares_rows = True
+
+    def __init__(self, plain: PlainScan, codes: Codes, bound: Any, lists: Lists | None) -> None:
+        self.plain, self.codes, self.bound, self.lists = plain, codes, bound, lists
+        self.values, self.metric, self.count = plain.values, plain.metric, plain.count
+        self._spans = _spans(codes, max(codes.groups // 64, 16) if self.metric.uses_norms else MOST_GROUPS)
         self._span_rows = GROUP * int(np.ptp(self._spans, axis=1).max())
+        first_level = len(codes.rows) * (int(codes.frame.edges[1]) + 12)
+        self.streamed_bytes = first_level
+        self.work = Work(1.3 * first_level / instructions.active().speed + 3000, first_level)
+
+    @classmethod
+    def over(
+        cls, values: Values, metric: Metric, frame: Any, rows: np.ndarray, lists: Lists | None, threads: int
+    ) -> "Scan":
+        """Encode the rows in the given order."""
+        codes, norms = build_codes(frame, values, rows, threads)
+        return cls(PlainScan(values, metric), codes, metric.bound(norms, frame.unit), lists)
 
     @classmethod
     def build(cls, values: Values, metric: Metric, threads: int, seed: int, queries: float = math.inf) -> "Scan":
-        """Encode the rows with as much care as the expected number of `queries` repays."""
+        """Prepare the rows with as much care as the expected number of `queries` repays."""
         assert metric.geometry is not None
+        random, count, lists = np.random.default_rng(seed), len(values), None
+        if count >= 8192 and queries > 32 * math.sqrt(count):
+            clusters = math.isqrt(count) // (4 if metric.uses_norms else 1)
+            clustering = Clustering.fit(
+                values, metric, random.permutation(count)[: 40 * clusters], clusters, 4, threads
+            )
+            if metric.uses_norms:
+                clustering = clustering.split_by_norm(values, _NORM_BANDS, threads)
+            lists = clustering.lists(aligned=False)
+            rows = lists.rows
+        else:
+            rows = padded_to_groups(np.argsort(_row_norms(values, threads)) if metric.uses_norms else np.arange(count))
         frame = fit_frame(values, metric.geometry)
         if isinstance(frame, ProductFrame):
-            frame = choose_levels(frame, values, queries, np.random.default_rng(seed))
-        order = np.argsort(row_norms(values, threads)) if metric.uses_norms else np.arange(len(values))
-        return cls(values, metric, *build_codes(frame, values, padded_to_groups(order), threads))
+            frame = choose_levels(frame, values, rows[:count], queries, random)
+        return cls.over(values, metric, frame, rows, lists, threads)
 
-    @property
-    def nbytes(self) -> int:
-        return self.codes.nbytes + sum(part.nbytes for part in self.bound if isinstance(part, np.ndarray))
+    def only(self, allowed: np.ndarray) -> "Scan":
+        biases = frozen(np.where(allowed[self.codes.rows], self.codes.biases, np.float32(np.nan)))
+        lists = self.lists and self.lists.only(allowed)
+        return Scan(self.plain.only(allowed), self.codes._replace(biases=biases), self.bound, lists)
 
     def _prunes(self, k: int) -> bool:
-        return k <= min(MOST_RANKED, len(self.values) // 8)
+        return k <= min(MOST_RANKED, self.count // 8)
 
     def batch_size(self, k: int) -> int:
         if not self._prunes(k):
             return self.plain.batch_size(k)
-        return max(24, min(1024, 2**19 // (self.values.dim + 16 * k)))
-
-    def query_work(self) -> float:
-        return len(self.values) * (int(self.codes.frame.edges[1]) + 24) * BYTE_WORK
+        return max(24, min(1024, 2**20 // (self.values.dim + 16 * k)))
 
     def start(self, queries: Values, collector: Any) -> Scanning:
-        instructions.active()
-        frame = self.codes.frame
-        encoded = encode(frame, queries, as_queries=True)
-        shortlist = Shortlist.empty(collector, self.metric, self.bound, encoded, frame.unit)
+        encoded = encode(self.codes.frame, queries, as_queries=True)
+        shortlist = Shortlist.empty(len(queries), collector.k, self.bound)
+        if not isinstance(collector, Nearest) and collector.radius < np.inf:
+            with np.errstate(over="ignore"):
+                limits = self.metric.key_limits(collector.radius, self.bound, encoded, self.codes.frame.unit)
+                shortlist.key_limits[:] = np.nextafter(limits.astype(np.float32), np.float32(np.inf))
         measure = self.values.measure(self.metric, queries, 1, shortlist.rows.shape[1])
         return Scanning(self.codes, self.bound, encoded, shortlist, Hits.empty(len(queries)), measure)
 
+    def _priming(self, lists: Lists, queries: Values, k: int) -> Any:
+        encoded: Encoded = encode(lists.centres.frame, queries, as_queries=True)
+        return lists.routes(encoded, _PRIMING_EFFORT, 8 * k)
+
     def collect(self, queries: Values, collector: Any, part: int = 0, parts: int = 1) -> None:
-        if isinstance(collector, Nearest) and not self._prunes(collector.rows.shape[1]):
+        if not self._prunes(collector.k):
             return self.plain.collect(queries, collector, part, parts)
         scan, members = self.start(queries, collector), np.arange(len(queries), dtype=np.int32)
+        if self.lists and collector.k:
+            _prime_batch(scan, self._priming(self.lists, queries, collector.k), self.lists.starts, collector)
+            scan.shortlist.measured[0] = 0
         spans = self._spans if parts == 1 else frozen(self._spans[part::parts].copy())
-        span_work = len(queries) * pair_work(self.values, self.metric) * self._span_rows
-        step = max(1, int(_WORK_IN_A_CALL / span_work))
-        for start in range(0, len(spans), step):
+        # Sized for the worst case, in which every row needs its true distance.
+        step = max(1, int(3 * WORK_IN_A_CALL / (len(queries) * pair_work(self.values, self.metric) * self._span_rows)))
+        for done in range(step, len(spans) + step, step):
             checkpoint()
-            done = start + step
-            _sift_spans(scan, members, spans[start:done], done >= len(spans), collector)
+            _scan_batch(scan, members, spans[done - step : done], done >= len(spans), collector)
             measured = scan.shortlist.measured[0] / len(queries)
-            if measured and done < len(spans) and measured > _HOPELESS * GROUP * np.ptp(spans[:done], axis=1).sum():
-                _sift_spans(scan, members, spans[:0], True, collector)
-                rows = np.concatenate([self.codes.rows[first * GROUP : last * GROUP] for first, last in spans[done:]])
-                return self.plain.offer(queries, rows[rows >= 0], collector)
+            if done < len(spans) and measured > _HOPELESS * self._span_rows * max(done - 3, 1):
+                _scan_batch(scan, members, spans[:0], True, collector)
+                places = np.concatenate([np.arange(first * GROUP, last * GROUP) for first, last in spans[done:]])
+                rows = self.codes.rows[places[~np.isnan(self.codes.biases[places])]]
+                return PlainScan(self.values, self.metric, rows).collect(queries, collector)
+
+    def prepare_one(self, query: Values, collector: Nearest) -> Callable[[], bool]:
+        if not self._prunes(collector.k):
+            return self.plain.prepare_one(query, collector)
+        routing = (self._priming(self.lists, query, collector.k), self.lists.starts) if self.lists else (None, None)
+        space = EncodingSpace.empty(1, query.dim)
+        state = self.start(query, collector), np.zeros(1, np.int32), space, self._spans, *routing, collector
+        return prepared(_search_one, state)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import types
 
-from nearbound.collectors import Nearest, Within, offer_all
+from nearbound.collectors import offer_all
 from nearbound.metrics.base import CostBound, key_interval, update_cost_limits
 from nearbound.runtime.instructions import GROUP
 from nearbound.runtime.jit import inner
@@ -33,17 +33,31 @@ class Shortlist(NamedTuple):
     measured: np.ndarray  # (1,) int64: true distances computed so far
 
     @classmethod
-    def empty(cls, collector: Nearest | Within, metric: Any, bound: Any, queries: Any, unit: float) -> "Shortlist":
-        count, k = len(queries.norms), collector.rows.shape[1] if isinstance(collector, Nearest) else 0
+    def empty(cls, count: int, k: int, bound: Any) -> "Shortlist":
         limits = np.full(count, np.inf, np.float32)
-        if isinstance(collector, Within) and collector.radius < np.inf:
-            with np.errstate(over="ignore"):
-                exact = metric.key_limits(collector.radius, bound, queries, unit)
-                limits = np.nextafter(exact.astype(np.float32), limits)
         uppers, room = np.full((count, k + _LANES - 1 & -_LANES), np.inf, np.float32), 3 * k + 98
         cost_limits = limits if isinstance(bound, CostBound) else np.empty_like(limits)
         rows, lowers = np.empty((count, room), np.int32), np.empty((count, room), np.float32)
         return cls(k, uppers, limits, cost_limits, rows, lowers, np.zeros(count, np.int64), np.zeros(1, np.int64))
+
+
+class Scanning(NamedTuple):
+    """One thread's state while a batch of queries passes over the codes."""
+
+    codes: Any
+    bound: Any
+    queries: Any
+    shortlist: Shortlist
+    hits: Any
+    measure: Any
+
+
+@inner
+def restart(shortlist: Any, query: int, limit: float) -> None:
+    """Forget the query's rows. At least k rows must have keys within `limit`."""
+    shortlist.counts[query], shortlist.key_limits[query] = 0, limit
+    for place in range(shortlist.uppers.shape[1]):
+        shortlist.uppers[query, place] = limit
 
 
 @emitted()
@@ -52,7 +66,7 @@ def _insert_in_order(code: Code, uppers: Pointer, query: Value, key: Value) -> N
     line, before = uppers.row(query), Variable(code.constant(-np.inf, F32, _LANES))
     with code.loop(0, uppers.shape[1], _LANES) as at:
         keys = (line + at).load(_LANES)
-        shifted = before.value.pick(range(_LANES - 1, 2 * _LANES - 1), keys)
+        shifted = keys.shifted_after(before.value)
         (line + at).store(shifted.at_least(key.to(F32)).at_most(keys))
         before.value = keys
 
@@ -118,12 +132,7 @@ def sift(scan: Any, members: Any, first: int, last: int, collector: Any) -> None
                     admit(shortlist, query, codes.rows[place], lower, upper, measure, collector)
 
 
-class Scanning(NamedTuple):
-    """One thread's state while a batch of queries passes over the codes."""
-
-    codes: Any
-    bound: Any
-    queries: Any
-    shortlist: Shortlist
-    hits: Any
-    measure: Any
+@inner
+def settle_all(scan: Any, collector: Any) -> None:
+    for query in range(len(scan.shortlist.counts)):
+        settle(scan.shortlist, query, scan.measure, collector)

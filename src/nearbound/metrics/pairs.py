@@ -16,7 +16,7 @@ from numba import types
 from nearbound.metrics.base import Metric
 from nearbound.runtime import instructions
 from nearbound.runtime.jit import routine_address
-from nearbound.runtime.lanes import F16, F32, F64, I16, I32, I64, Code, Pointer, Value, Variable, emitted, joined
+from nearbound.runtime.lanes import F16, F32, F64, I16, I32, I64, Code, Pointer, Value, Variable, emitted, lane_totals
 
 LANES = 8
 ROWS_AT_ONCE = 4
@@ -52,20 +52,12 @@ def _widen_half(bits: Value) -> Value:
     return (size | ((wide & 0x8000) << 16)).view(F32)
 
 
-def _each_vector(code: Code, width: Value, body: Callable[[Value, Value | None], None]) -> None:
+def each_vector(code: Code, width: Value, body: Callable[[Value, Value | None], None]) -> None:
     whole = width & -LANES
     with code.loop(0, whole, LANES) as offset:
         body(offset, None)
     with code.when(whole < width):
         body(whole, width - whole)
-
-
-def _totals(vectors: Sequence[Value], combine: Combine) -> Value:
-    """One lane for each vector: its neighbouring lanes combined, three times over."""
-    value = joined(vectors)
-    for _ in range(3):
-        value = combine(*(value.pick(range(first, value.lanes or 0, 2)) for first in (0, 1)))
-    return value
 
 
 @dataclass
@@ -101,12 +93,12 @@ class Pairs:
             for total, value in zip(sums, terms, strict=True):
                 total.value = combine(total.value, value.to(kind))
 
-        _each_vector(self.code, self.width, add)
+        each_vector(self.code, self.width, add)
         values = [total.value for total in sums]
-        results = [_totals(values[: len(pairs)], combine).to(F64)]
+        results = [lane_totals(values[: len(pairs)], combine).to(F64)]
         if with_squares:
-            results.append(_totals(values[len(pairs) : -len(self.rows)], combine).pick(q for q, _ in pairs))
-            results.append(_totals(values[-len(self.rows) :], combine).pick(x for _, x in pairs))
+            results.append(lane_totals(values[len(pairs) : -len(self.rows)], combine).pick(q for q, _ in pairs))
+            results.append(lane_totals(values[-len(self.rows) :], combine).pick(x for _, x in pairs))
         return results
 
 
@@ -120,12 +112,27 @@ def widen_address(element: Element) -> int:
 
     @emitted()
     def emit(code: Code, row: Pointer, width: Value, out: Pointer) -> None:
-        _each_vector(code, width, lambda offset, count: (out + offset).store(element.load(row, offset, count)))
+        each_vector(code, width, lambda offset, count: (out + offset).store(element.load(row, offset, count)))
 
     def widen(row: Any, width: Any, out: Any) -> None:
         emit(row, width, out)
 
     return routine_address(f"widen {element}", types.void(_BYTES, _SIZE, _FLOATS), widen)
+
+
+@cache
+def unpack_address() -> int:
+    """Like `widen`, but from packed bits to zeros and ones."""
+
+    @emitted()
+    def emit(code: Code, row: Pointer, dim: Value, out: Pointer) -> None:
+        with code.loop(0, dim, LANES) as offset:
+            (out + offset).store(((row[offset // 8].to(I32) >> code.counting(I32, LANES)) & 1).to(F64))
+
+    def unpack(row: Any, dim: Any, out: Any) -> None:
+        emit(row, dim, out)
+
+    return routine_address("unpack", types.void(_BYTES, _SIZE, _FLOATS), unpack)
 
 
 @cache

@@ -3,14 +3,14 @@
 import math
 from collections.abc import Sequence
 
-from nearbound.runtime.lanes import F64, I64, Value, joined
+from nearbound.runtime.lanes import F64, I64, Value
 
 _ROUNDER = 1.5 * 2.0**52  # adding it leaves the nearest integer in the low bits
 
 
 def each_lane(function: str, values: Value) -> Value:
     """Call a C maths function, such as "acos", on every lane."""
-    return joined([values.code.call(function, F64, values[lane]).spread(1) for lane in range(values.lanes or 0)])
+    return values.code.vector([values.code.call(function, F64, values[lane]) for lane in range(values.lanes or 0)])
 
 
 def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:

@@ -39,8 +39,10 @@ class Portable:
     """Plain vector arithmetic that LLVM can compile for any processor."""
 
     needs = ""
+    speed = 12  # products in a nanosecond, roughly
     tile = (2, 1)  # queries and groups of rows whose sums stay in registers
     narrow_sums = False  # whether sums are 16-bit and must be widened after each block
+    byte_offset = 0  # what `add` takes off each unsigned byte
     query_limit, query_norm_limit = 127.0, np.inf
 
     def start(self, code: Code, correction: Value) -> Value:
@@ -73,6 +75,7 @@ class Portable:
 
 class Avx512Vnni(Portable):
     needs = "avx512vnni"
+    speed = 400
     tile = (6, 4)
 
     def add(self, sums: Value, unsigned: Value, signed: Value) -> Value:
@@ -85,6 +88,7 @@ class Avx2(Portable):
     """Sums wrap in 16 bits on the way, which is harmless because each block's true sum fits."""
 
     needs = "avx2"
+    speed = 150
     tile = (5, 1)
     narrow_sums = True
     query_limit, query_norm_limit = 64.0, _QUERY_NORM_LIMIT  # 2 * 255 * 64 does not saturate
@@ -108,6 +112,8 @@ class NeonDot(Portable):
     """`sdot` wants two signed operands, so the offset is flipped away on loading."""
 
     needs = "dotprod"
+    speed = 100
+    byte_offset = 128
     tile = (5, 1)
 
     def add(self, sums: Value, unsigned: Value, signed: Value) -> Value:

@@ -99,6 +99,14 @@ class Value:
         mask = _typed(I32, len(order))(order)
         return Value(self.code, self.code.builder.shuffle_vector(self.ir, (other or self).ir, mask))
 
+    def shifted_after(self, before: Value) -> Value:
+        """The lanes moved up by one, with the last lane of `before` first."""
+        return before.pick(range((self.lanes or 0) - 1, 2 * (self.lanes or 0) - 1), self)
+
+    def compress(self, wanted: Value) -> Value:
+        """The wanted lanes moved to the front."""
+        return self.apply("experimental.vector.compress", wanted, self)
+
     def split(self, lanes: int) -> list[Value]:
         return [self.pick(range(start, start + lanes)) for start in range(0, self.lanes or 0, lanes)]
 
@@ -163,6 +171,14 @@ def joined(parts: Sequence[Value]) -> Value:
     return parts[0]
 
 
+def lane_totals(vectors: Sequence[Value], combine: Callable[[Value, Value], Value] = Value.__add__) -> Value:
+    """One lane for each vector, from combining neighbouring lanes again and again. The order is the same for each."""
+    value = joined(vectors)
+    while (value.lanes or 0) > len(vectors):
+        value = combine(*(value.pick(range(first, value.lanes or 0, 2)) for first in (0, 1)))
+    return value
+
+
 class Pointer:
     """A place in memory. An array argument arrives as one, with its shape."""
 
@@ -193,7 +209,7 @@ class Pointer:
         if count is None:
             return Value(self.code, self.code.builder.load(address, align=1))
         zero = self.code.constant(0, self.element, lanes)
-        wanted = Value(self.code, _typed(I32, lanes)(list(range(lanes or 0)))) < count.to(I32)
+        wanted = self.code.counting(I32, lanes or 0) < count.to(I32)
         return self.code.call(f"llvm.masked.load.{zero.suffix}.p0", kind, address, I32(1), wanted, zero)
 
     def store(self, value: Value) -> None:
@@ -231,6 +247,13 @@ class Code:
             return number
         number = float(number) if element in _FLOAT_BITS else number
         return Value(self, _typed(element, lanes)(number if lanes is None else [number] * lanes))
+
+    def vector(self, numbers: Sequence[Value]) -> Value:
+        return joined([number.spread(1) for number in numbers])
+
+    def counting(self, element: Any, lanes: int) -> Value:
+        """0, 1, 2, ..."""
+        return Value(self, _typed(element, lanes)(list(range(lanes))))
 
     def call(self, function: str | Value, returns: Any, *operands: Any) -> Any:
         """Call an LLVM intrinsic or C function by name, or a routine by address."""

@@ -1,5 +1,6 @@
 """The store of byte codes: encoded rows in groups of 16, laid out for the tile."""
 
+import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,7 +38,9 @@ def padded_to_groups(rows: np.ndarray) -> np.ndarray:
     return np.concatenate([rows.astype(np.int32), np.full(-len(rows) % GROUP, -1, np.int32)])
 
 
-def build_codes(frame: Any, values: Values, rows: np.ndarray, threads: int) -> tuple[Codes, np.ndarray]:
+def build_codes(
+    frame: Any, values: Values, rows: np.ndarray, threads: int, stage: str | None = "Encoding"
+) -> tuple[Codes, np.ndarray]:
     """Encode the rows in the given order, with -1 for an empty place. Also returns each place's norm."""
     instructions.active()
     places, steps = len(rows), -(-frame.edges // 4)
@@ -50,11 +53,11 @@ def build_codes(frame: Any, values: Values, rows: np.ndarray, threads: int) -> t
     def fill(part: slice) -> None:
         encoded = encode(frame, values, picks[part])
         words = encoded.bytes.view(np.uint32).reshape(-1, GROUP, encoded.bytes.shape[1] // 4)
-        for start, stop in zip(steps, steps[1:], strict=False):
+        for start, stop in itertools.pairwise(steps):
             level = codes.view(np.uint32)[start * places : stop * places].reshape(-1, stop - start, GROUP)
             level[part.start // GROUP : part.stop // GROUP] = words[:, :, start:stop].transpose(0, 2, 1)
         scales[:, part], slacks[:, part] = encoded.scales.T, encoded.slacks.T
         biases[part], norms[part] = np.where(rows[part] >= 0, encoded.biases, np.nan), encoded.norms
 
-    run_slices(fill, places, max(6, _BYTES_AT_ONCE // (values.dim + 32) // GROUP) * GROUP, threads, "Encoding")
+    run_slices(fill, places, max(6, _BYTES_AT_ONCE // (values.dim + 32) // GROUP) * GROUP, threads, stage)
     return Codes(frame, *map(frozen, (codes, scales, slacks, biases, rows))), norms

@@ -28,6 +28,7 @@ class Encoded(NamedTuple):
     offsets: np.ndarray  # (count,) float64; queries only
     margins: np.ndarray  # (count,) float64: the error that depends on the query alone
     norms: np.ndarray  # (count,) float64, of the values as given
+    fingerprints: np.ndarray  # (count,) float64: the same for equal vectors, and rarely for others
 
     @classmethod
     def empty(cls, count: int, dim: int, levels: int) -> "Encoded":
@@ -35,7 +36,7 @@ class Encoded(NamedTuple):
         scales, slacks = np.empty((2, count, levels), np.float32)
         corrections, biases = np.zeros((count, vectors), np.int32), np.empty(count, np.float32)
         codes = np.zeros((count, vectors * VECTOR), np.uint8)
-        return cls(codes, scales, slacks, corrections, biases, *np.empty((3, count)))
+        return cls(codes, scales, slacks, corrections, biases, *np.empty((4, count)))
 
 
 class EncodingSpace(NamedTuple):
@@ -62,5 +63,5 @@ def encode(frame: Any, values: Values, picks: np.ndarray | None = None, as_queri
     """Encode the picked rows, or all of them."""
     picks = np.arange(len(values), dtype=np.int32) if picks is None else picks.astype(np.int32)
     out = Encoded.empty(len(picks), values.dim, len(frame.edges) - 1)
-    _encode(frame, values.rows(), picks, as_queries, EncodingSpace.empty(len(picks), values.dim), out)
+    _encode(frame, values.numbers(), picks, as_queries, EncodingSpace.empty(len(picks), values.dim), out)
     return out

@@ -86,7 +86,7 @@ def _encode_one(frame: Any, widened: Any, as_query: bool, out: Any, place: int) 
     out.scales[place, 0], out.slacks[place, 0] = scale, 1.0 if as_query else error * (1 + BIAS_ROUNDING)
     # A row's true cost lies within `error` either side, so one key may need twice that to be compared with another.
     out.biases[place], out.offsets[place], out.margins[place] = own, own, 2 * error
-    out.norms[place] = outside / frame.unit
+    out.norms[place] = 0
 
 
 @encode_rows.of(GapSumGrid, GapMaxGrid)

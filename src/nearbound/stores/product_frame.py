@@ -38,6 +38,7 @@ class ProductFrame(NamedTuple):
     edges: np.ndarray  # (levels + 1,) int64: the dimensions where levels begin and end
     unit: float  # costs are multiplied by this, which keeps them near 1
     centre: np.ndarray  # (padded dim,) float64
+    witness: np.ndarray  # (padded dim,) float64: a vector's product with it is its fingerprint
     rotation: np.ndarray  # (panels, dim, PANEL) float32; no panels for no rotation
     directions: bool  # whether only directions count
     products: bool  # whether the cost is -q·x, for which queries are not centred and rows have no bias
@@ -52,9 +53,15 @@ class ProductFrame(NamedTuple):
         typical = float(np.median(spreads[spreads > 1e-100])) if (spreads > 1e-100).any() else 1.0
         centre = np.zeros(dim + PANEL - 1 & -PANEL)
         centre[:dim] = sample[spreads <= 10 * typical].mean(axis=0)
+        witness = np.sin(np.arange(1.0, len(centre) + 1) ** 2)
         flags = geometry is Geometry.DIRECTIONS, geometry is Geometry.PRODUCTS
         return cls(
-            frozen(np.array([0, dim], np.int64)), typical**-2, frozen(centre), as_panels(np.empty((dim, 0))), *flags
+            frozen(np.array([0, dim], np.int64)),
+            typical**-2,
+            frozen(centre),
+            frozen(witness),
+            as_panels(np.empty((dim, 0))),
+            *flags,
         )
 
     def with_levels(self, edges: list[int], rotation: np.ndarray | None) -> "ProductFrame":
@@ -80,7 +87,7 @@ def _unit_rows(rows: np.ndarray) -> np.ndarray:
 def _dot(code: Code, a: Pointer, b: Pointer) -> Value:
     total = Variable(code.constant(0, F64, 32))
     with code.loop(0, a.shape[0], 32) as at:
-        total.value = (a + at).load(32).times_plus((b + at).load(32), total.value)
+        total.value += (a + at).load(32) * (b + at).load(32)  # not fused, so every processor agrees
     return total.value.fold()
 
 
@@ -145,7 +152,7 @@ def _place(frame: Any, widened: Any, as_query: bool, placed: Any, out: Any, plac
     if frame.products:
         own = -_dot(widened, frame.centre) * frame.unit if as_query else 0.0
         size = norm * math.sqrt(_dot(frame.centre, frame.centre)) * frame.unit
-    out.norms[place], out.offsets[place] = norm, own
+    out.norms[place], out.offsets[place], out.fingerprints[place] = norm, own, _dot(widened, frame.witness)
     out.margins[place] = 8 * (dim + 16) * _FLOAT64 * size + 1e-30 + 1e-300 * frame.unit
     out.biases[place] = own * (1 - BIAS_ROUNDING)
     out.slacks[place, 0] = 0

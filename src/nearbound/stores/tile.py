@@ -205,3 +205,14 @@ def open_places(code: Code, codes: Any, queries: Any, limits: Pointer, hits: Any
     query, group = _pair(hits, hit)
     level = Level(code, codes, queries, codes.scales.shape[0] - 1)
     return (level.lowest(query, group, (hits.costs + hit * GROUP).load(GROUP)) <= limits[query]).mask()
+
+
+@emitted()
+def estimate_all(code: Code, codes: Any, queries: Any, members: Pointer, out: Pointer) -> None:
+    """Write each member's first-level estimates for every place. Members are consecutive, and the first gets out[0]."""
+    first = members[0].to(I64)
+
+    def write(query: Value, group: Value, costs: Value) -> None:
+        (out.row(query - first) + group * GROUP).store(costs)
+
+    Level(code, codes, queries, 0).each_tile(members, code.constant(0), codes.biases.shape[0] // GROUP, write)

@@ -3,11 +3,20 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba import types
 
 from nearbound.metrics.base import Metric
-from nearbound.metrics.pairs import LANES, ROWS_AT_ONCE, Element, measure_address, widen_address
+from nearbound.metrics.pairs import (
+    LANES,
+    ROWS_AT_ONCE,
+    Element,
+    each_vector,
+    measure_address,
+    unpack_address,
+    widen_address,
+)
 from nearbound.runtime.jit import aligned_zeros, frozen
-from nearbound.runtime.lanes import VOID, Code, Pointer, Value, emitted
+from nearbound.runtime.lanes import F64, VOID, Code, Pointer, Value, Variable, emitted
 
 
 class Rows(NamedTuple):
@@ -45,7 +54,7 @@ class Values:
         step = 2**22 // dim
         for start in range(0, count, step):
             bits = matrix[start : start + step].astype(bool, copy=False)
-            words[start : start + step].view(np.uint8)[:, : -(-dim // 8)] = np.packbits(bits, axis=1)
+            words[start : start + step].view(np.uint8)[:, : -(-dim // 8)] = np.packbits(bits, axis=1, bitorder="little")
         return cls(words, dim, packed=True)
 
     def __len__(self) -> int:
@@ -56,11 +65,21 @@ class Values:
 
     def unpacked(self) -> np.ndarray:
         """(rows, dim), in the stored type."""
-        return np.unpackbits(self.array.view(np.uint8), axis=1, count=self.dim) if self.packed else self.array
+        return (
+            np.unpackbits(self.array.view(np.uint8), axis=1, count=self.dim, bitorder="little")
+            if self.packed
+            else self.array
+        )
 
     def rows(self, as_integer: bool = False) -> Rows:
         element = Element(self.array.dtype.str, as_integer, self.packed)
         return Rows(self.array.view(np.uint8), self.array.shape[1], widen_address(element))
+
+    def numbers(self) -> Rows:
+        """The rows as `dim` float64 numbers each, also when they are packed."""
+        if not self.packed:
+            return self.rows()
+        return Rows(self.array.view(np.uint8), self.dim, unpack_address())
 
     def measure(self, metric: Metric, queries: "Values", slots: int, room: int) -> Measure:
         """Space to compare `slots` of the queries at a time with up to `room` rows."""
@@ -69,6 +88,20 @@ class Values:
         widened = aligned_zeros((slots, self.array.shape[1] + LANES - 1 & -LANES), np.float64)
         distances = np.empty((slots, room + ROWS_AT_ONCE))
         return Measure(self.array.view(np.uint8), self.dim, routine, queries.rows(as_integer), widened, distances)
+
+
+@emitted(types.boolean)
+def is_ordinary(code: Code, rows: Any) -> Value:
+    """Whether the first row, which is float64, has a length far inside every limit on values."""
+    row, total = rows.data.view(F64), Variable(code.constant(0, F64, LANES))
+
+    def add(offset: Value, count: Value | None) -> None:
+        values = (row + offset).load(LANES, count)
+        total.value = values.times_plus(values, total.value)
+
+    each_vector(code, rows.width, add)
+    square = total.value.fold()
+    return (square > 1e-100) & (square < 1e100)
 
 
 @emitted()

@@ -1,0 +1,77 @@
+"""Measures how much effort a method needs for a recall, and what that effort costs."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nearbound.collectors import Nearest
+from nearbound.methods.base import Work
+from nearbound.runtime.threads import run_slices
+from nearbound.stores.values import Values
+
+_STANDARD_ERRORS = 2.5  # the margin for sampling error
+_COUNTED = 128  # queries that run at every effort, to count its work
+_ENOUGH = 0.9985  # a mean recall past which the sample has too few misses to say more
+
+
+class Curve(NamedTuple):
+    """What a method gave for one k, at rising efforts."""
+
+    efforts: np.ndarray
+    recalls: np.ndarray  # less the margin; never falling
+    arithmetic: np.ndarray
+    traffic: np.ndarray
+
+    def reading(self, recall: float) -> np.ndarray | None:
+        """The logarithms of the effort and the work for this recall, or None if it was never reached."""
+        if not len(self.recalls) or recall > self.recalls[-1]:
+            return None
+        # Misses fall about as a power of the effort, so logarithms interpolate well.
+        first = np.unique(self.recalls, return_index=True)[1]
+        hits, wanted = -np.log1p(-self.recalls[first]), -math.log1p(-recall)
+        columns = self.efforts, self.arithmetic, self.traffic + 1
+        return np.array([np.interp(wanted, hits, np.log(column[first])) for column in columns])
+
+
+def read_curves(curves: dict[int, Curve], k: int, recall: float) -> tuple[float, Work] | None:
+    """The effort and the work for any k between the least and the greatest that were measured."""
+    below, above = max(n for n in curves if n <= k), min(n for n in curves if n >= k)
+    low, high = curves[below].reading(recall), curves[above].reading(recall)
+    if low is None or high is None:
+        return None
+    share = math.log(k / below) / math.log(above / below) if above > below else 0
+    effort, arithmetic, traffic = np.exp(low + share * (high - low)).tolist()
+    # Between two measured values of k nothing was measured, so lean towards more effort.
+    return effort * (1 + 0.4 * share * (1 - share)), Work(arithmetic, traffic)
+
+
+def recalls(distances: np.ndarray, true_distances: np.ndarray) -> np.ndarray:
+    """Each query's share of right answers. A row that ties with the k-th true neighbour is as good as it."""
+    return (distances <= true_distances[:, -1:]).mean(axis=1)
+
+
+def _try(method: Any, queries: Values, truth: np.ndarray, threads: int) -> tuple[np.ndarray, Work]:
+    def run(part: slice) -> tuple[np.ndarray, Work]:
+        collector = Nearest.empty(part.stop - part.start, truth.shape[1])
+        work = method.collect(queries[part], collector)
+        return recalls(collector.distances, truth[part]), work
+
+    parts = run_slices(run, len(queries), min(_COUNTED, method.batch_size(truth.shape[1])), threads)
+    return np.concatenate([found for found, _ in parts]), parts[0][1]
+
+
+def measure_curve(method: Any, queries: Values, truth: np.ndarray, most_work: float, threads: int) -> Curve:
+    """Raise the effort until recall is all but full or the work passes `most_work`. `truth` is (queries, k) distances."""
+    count, points, work = len(queries), [], method.work
+    found = np.zeros(count)
+    for effort in method.efforts:
+        # A query that has all of its neighbours keeps them at a higher effort, so most need not run again.
+        pending = np.flatnonzero((found < 1) | (np.arange(count) < _COUNTED))
+        found[pending], work = _try(method.at(effort, work), queries[pending], truth[pending], threads)
+        margin = _STANDARD_ERRORS * math.sqrt((found.var() + 1 / count) / count)
+        points.append((effort, max(found.mean() - margin, 0), *work))
+        if found.mean() >= _ENOUGH or work.arithmetic > most_work:
+            break
+    efforts, reached, arithmetic, traffic = np.array(points).T
+    return Curve(efforts, np.maximum.accumulate(reached), arithmetic, traffic)

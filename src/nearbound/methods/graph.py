@@ -1,0 +1,164 @@
+"""Approximate search by walking a graph of neighbours."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from nearbound.collectors import Nearest, finish_one
+from nearbound.methods.base import Method, Work, rerank_work
+from nearbound.methods.batches import nearest
+from nearbound.methods.graph_build import DEGREE, connect
+from nearbound.methods.kmeans import fit_centres
+from nearbound.methods.lists import Clustering, routing_geometry
+from nearbound.methods.partitions import Partitions
+from nearbound.methods.plain import WORK_IN_A_CALL, PlainScan
+from nearbound.methods.scan import Scan
+from nearbound.methods.walk import DOORS, ESTIMATES, HOPS, LANES, MEASURED, Links, Walk, search_graph, twin_slot
+from nearbound.metrics.products import Cosine, Euclidean
+from nearbound.runtime import instructions
+from nearbound.runtime.jit import aligned_zeros, frozen, inner, kernel
+from nearbound.runtime.prepared import prepared
+from nearbound.stores.encoded import Encoded, EncodingSpace
+from nearbound.stores.nibbles import build_nibbles, query_width
+from nearbound.stores.values import Values, is_ordinary
+
+_FINE_HUBS_IN_A_COARSE = 16
+_FIRST_ROWS = 8  # that a fine hub leads to
+
+
+@kernel
+def _fill_twins(twins: Any, fingerprints: Any, nodes: Any) -> None:
+    for n in range(len(nodes)):
+        slot = twin_slot(twins, fingerprints[n])
+        while twins[slot] >= 0:
+            slot = slot + 1 if slot + 1 < len(twins) else 0
+        twins[slot] = nodes[n]
+
+
+@kernel
+def _search_batch(walk: Any, collector: Any) -> None:
+    for query in range(len(collector.counts)):
+        search_graph(walk, query, collector)
+
+
+@inner
+def _search_one(state: Any) -> bool:
+    walk, collector = state
+    search_graph(walk, 0, collector)
+    return finish_one(collector) & is_ordinary(walk.measure.queries)
+
+
+def _link_hubs(edges: np.ndarray, fine: Values, coarse: Values, sizes: np.ndarray, geometry: Any) -> None:
+    """`edges` are those of the fine hubs and then the coarse. `sizes` count the fine hubs' rows, which lie in order."""
+    count = int(sizes.sum())
+    edges[:] = count + np.arange(len(edges))[:, None]
+    spread = (np.cumsum(sizes) - sizes)[:, None] + sizes[:, None] * np.arange(_FIRST_ROWS) // _FIRST_ROWS
+    edges[: len(fine), :_FIRST_ROWS] = spread
+    # Each fine hub hangs under its two nearest coarse ones; where room runs out, first choices go first.
+    parents = nearest(PlainScan(coarse, geometry), fine, min(2, len(coarse)), 1)[0].T
+    for parent in range(len(coarse)):
+        children = np.nonzero(parents == parent)[1][:DEGREE]
+        edges[len(fine) + parent, : len(children)] = count + children
+
+
+@dataclass(frozen=True)
+class Graph(Method):
+    exact: Scan | PlainScan  # answers a query for which the walk finds too few rows
+    links: Links
+    effort: float = 0.1
+    work: Work = Work(1e4)
+
+    name = "graph"
+    most_neighbours = 100  # past this the partitions are cheaper
+    efforts = 0.012 * 1.35 ** np.arange(20)
+
+    @classmethod
+    def build(cls, partitions: Partitions, clustering: Clustering, threads: int) -> "Graph":
+        """`partitions` find each row's neighbours, at their own effort. Edges are Euclidean under every metric."""
+        exact, lists, frame = partitions.exact, partitions.lists, clustering.frame._replace(products=False)
+        values, rows, stand_in = (
+            exact.values,
+            lists.rows[lists.rows >= 0],
+            Cosine() if frame.directions else Euclidean(),
+        )
+        if routing_geometry(exact.metric) is not exact.metric.geometry or clustering.frame.products:
+            lists = replace(clustering, frame=frame).lists(aligned=True)
+            scan = Scan.over(values, stand_in, frame, lists.rows, lists, threads)
+            partitions = replace(partitions, exact=scan, lists=lists)
+
+        sizes = np.bincount(clustering.labels, minlength=len(clustering.centres))
+        fine = Values(clustering.centres[sizes > 0])
+        picks = np.random.default_rng(0).permutation(len(fine))
+        coarse = Values(fit_centres(frame, fine, picks, -(-len(fine) // _FINE_HUBS_IN_A_COARSE), 6, 1))
+        nibbles = build_nibbles(
+            frame, [(values, rows), *((hubs, np.arange(len(hubs))) for hubs in (fine, coarse))], threads
+        )
+        edges = aligned_zeros((len(nibbles.codes), DEGREE), np.int32)
+        connect(partitions, nibbles, rows, edges, threads)
+        _link_hubs(edges[len(rows) :], fine, coarse, sizes[sizes > 0], stand_in)
+        if clustering.frame.products:
+            nibbles = nibbles._replace(frame=clustering.frame, terms=frozen(nibbles.terms * np.float32([1, 0])))
+
+        twins = np.full(3 * len(rows), -1, np.int32)
+        _fill_twins(twins, *np.unique(clustering.fingerprints[rows], return_index=True))
+        entries = np.arange(len(rows) + len(fine), len(edges), dtype=np.int32)
+        return cls(exact, Links(nibbles, *map(frozen, (edges, entries, rows, twins))))
+
+    def at(self, effort: float, work: Work) -> "Graph":
+        return replace(self, effort=effort, work=work)
+
+    def only(self, allowed: np.ndarray) -> "Graph":
+        """Hidden rows are not walked through either, so this suits only a few of them."""
+        terms = self.links.nibbles.terms.copy()
+        terms[np.flatnonzero(~allowed[self.links.rows]), 1] = np.nan
+        links = self.links._replace(nibbles=self.links.nibbles._replace(terms=frozen(terms)))
+        return replace(self, exact=self.exact.only(allowed), links=links)
+
+    def batch_size(self, k: int) -> int:
+        return max(1, min(256, int(WORK_IN_A_CALL / self.work.arithmetic)))
+
+    def _walk(self, queries: Values, k: int) -> Walk:
+        links, metric = self.links, self.exact.metric
+        beam = int(min(1.2 * k + 12 + self.effort * (400 + 8 * k), 4096)) + LANES - 1 & -LANES
+        room = max(len(links.entries), DOORS * DEGREE) + 64
+        # Under a stand-in geometry the estimates say little, and every row that the walk keeps is measured.
+        doubt = (
+            links.nibbles.error * (0.6 + 4 * self.effort**0.5)
+            if routing_geometry(metric) is metric.geometry
+            else np.inf
+        )
+        return Walk(
+            links,
+            k,
+            float(self.effort),
+            doubt,
+            costs=aligned_zeros(beam, np.float32),
+            nodes=aligned_zeros(beam, np.int32),
+            seen=np.zeros(len(links.edges), np.uint8),
+            fresh=np.zeros((2, room), np.int32),
+            estimates=aligned_zeros(room, np.float32),
+            finalists=np.empty(beam, np.int32),
+            query=Encoded.empty(1, query_width(queries.dim), 1),
+            picks=np.zeros(1, np.int32),
+            space=EncodingSpace.empty(1, queries.dim),
+            measure=self.exact.values.measure(metric, queries, 1, beam),
+            counters=np.zeros(4, np.int64),
+        )
+
+    def collect(self, queries: Values, collector: Any, part: int = 0, parts: int = 1) -> Work:
+        walk = self._walk(queries, collector.k)
+        _search_batch(walk, collector)
+        short = np.flatnonzero(collector.counts < collector.k)
+        if len(short):
+            collector.rows[short], collector.distances[short] = nearest(self.exact, queries[short], collector.k, 1)
+            collector.counts[short] = collector.k
+        counts, width = walk.counters / len(queries), self.links.nibbles.codes.shape[1]
+        estimating = counts[ESTIMATES] * (2 + width / 60 + 2 * width / instructions.active().speed)
+        walking = 400 + queries.dim + counts[HOPS] * (90 + len(walk.costs) / 4) + estimating
+        measuring = rerank_work(self.exact.values, self.exact.metric, counts[MEASURED])
+        return Work(walking + measuring + len(short) / len(queries) * self.exact.time_for(1))
+
+    def prepare_one(self, query: Values, collector: Nearest) -> Callable[[], bool]:
+        return prepared(_search_one, (self._walk(query, collector.k), collector))

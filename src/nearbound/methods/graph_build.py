@@ -1,0 +1,156 @@
+"""Builds the graph's edges: near neighbours in both directions, pruned as in Vamana (Subramanya et al., 2019)."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import types
+
+from nearbound.collectors import Nearest
+from nearbound.methods.kmeans import cheapest
+from nearbound.methods.partitions import Partitions, probe_codes
+from nearbound.methods.scan import Scan
+from nearbound.runtime.jit import aligned_zeros, inner, kernel
+from nearbound.runtime.lanes import F32, I32, Code, Value, Variable, emitted, prefetch_row
+from nearbound.runtime.threads import run_slices
+from nearbound.stores.nibbles import Nibbles, estimate, query_shift, query_width
+
+DEGREE = 48
+NEIGHBOURS = 48  # found for each row before pruning
+_SPREAD = 1.25  # a candidate is dropped when its cost is this many times its cost from a kept neighbour
+_MOST_CANDIDATES = 256
+_NODES_IN_A_JOB = 1024
+_LANES = 16
+
+
+class _Nodes(NamedTuple):
+    """Each node as a query, and its nearest nodes."""
+
+    bytes: np.ndarray  # (nodes, query width) uint8
+    scales: np.ndarray  # (nodes,) float32
+    offsets: np.ndarray  # (nodes,) float32
+    near: np.ndarray  # (nodes, NEIGHBOURS) int32; -1 where fewer were found
+    costs: np.ndarray  # (nodes, NEIGHBOURS) float32
+    farthest: np.ndarray  # (nodes,) float32
+
+
+class _Candidates(NamedTuple):
+    nodes: np.ndarray  # int32
+    costs: np.ndarray  # float32, from the node being pruned
+    from_kept: np.ndarray  # float32: estimates from the neighbour kept last
+
+
+@kernel
+def _take_neighbours(scan: Any, node_of_row: Any, first: int, nodes: Any) -> None:
+    shortlist = scan.shortlist
+    for query in range(len(shortlist.counts)):
+        node, found, offset = first + query, 0, min(scan.queries.offsets[query], 1e30)
+        for entry in range(shortlist.counts[query]):
+            other, cost = node_of_row[shortlist.rows[query, entry]], shortlist.lowers[query, entry]
+            if found < NEIGHBOURS:
+                nodes.near[node, found], nodes.costs[node, found] = other, min(max(cost + offset, 0), 1e30)
+                found += (cost <= shortlist.key_limits[query]) & (other != node)
+        for entry in range(found, NEIGHBOURS):
+            nodes.near[node, entry] = -1
+        nodes.scales[node], nodes.offsets[node] = scan.queries.scales[query, 0], offset
+        nodes.farthest[node] = shortlist.key_limits[query] + offset
+
+
+@kernel
+def _deal_reverse(nodes: Any, ends: Any, sources: Any, costs: Any) -> None:
+    """Give each node those that list it and that it does not list. Without `sources`, only count them."""
+    for node in range(len(nodes.near)):
+        for n in range(NEIGHBOURS):
+            other, cost = nodes.near[node, n], nodes.costs[node, n]
+            if other >= 0 and cost > nodes.farthest[other]:
+                if len(sources):
+                    sources[ends[other]], costs[ends[other]] = node, cost
+                ends[other] += 1
+
+
+@emitted(types.int64)
+def _drop_shadowed(code: Code, candidates: Any, count: Value, kept: Value, offset: Value) -> Value:
+    """Returns how many remain. The costs after them are infinite up to the next whole vector."""
+    left = Variable(code.constant(0))
+    with code.loop(0, count, _LANES) as at:
+        nodes, costs, from_kept = (
+            (array + at).load(_LANES) for array in (candidates.nodes, candidates.costs, candidates.from_kept)
+        )
+        stay = (costs < (from_kept + offset) * _SPREAD) & nodes.differs(kept)
+        stay &= code.counting(I32, _LANES) < (count - at).to(I32)
+        for array, values in ((candidates.nodes, nodes), (candidates.costs, costs)):
+            (array + left.value).store(values.compress(stay))
+        left.value += stay.mask().apply("ctpop")
+    (candidates.costs + left.value).store(code.constant(np.inf, F32, _LANES))
+    return left.value
+
+
+@inner
+def _prune(nibbles: Any, nodes: Any, candidates: Any, count: int, edges: Any) -> None:
+    for n in range(count):
+        prefetch_row(nibbles.codes, candidates.nodes[n])
+    for n in range(count, count + _LANES):
+        candidates.costs[n] = np.inf
+    for degree in range(DEGREE):
+        if count == 0:
+            break
+        kept = candidates.nodes[min(cheapest(candidates.costs[:count]), count - 1)]
+        edges[degree], query = kept, nodes.bytes[kept]
+        estimate(nibbles, query, nodes.scales[kept], query_shift(query), candidates.nodes, count, candidates.from_kept)
+        count = _drop_shadowed(candidates, count, kept, nodes.offsets[kept])
+
+
+@kernel
+def _prune_all(nibbles: Any, nodes: Any, reverse: Any, first: int, candidates: Any, edges: Any) -> None:
+    starts, sources, costs = reverse
+    for node in range(first, first + len(edges)):
+        count = 0
+        while count < NEIGHBOURS and nodes.near[node, count] >= 0:
+            candidates.nodes[count], candidates.costs[count] = nodes.near[node, count], nodes.costs[node, count]
+            prefetch_row(nodes.bytes, candidates.nodes[count])
+            count += 1
+        # A hub is listed by thousands; an even sample of them is enough.
+        step = (starts[node + 1] - starts[node]) // (_MOST_CANDIDATES - NEIGHBOURS) + 1
+        for entry in range(starts[node], starts[node + 1], step):
+            candidates.nodes[count], candidates.costs[count] = sources[entry], costs[entry]
+            count += 1
+        for degree in range(DEGREE):
+            edges[node - first, degree] = node  # an edge to itself is one that a walk has already seen
+        _prune(nibbles, nodes, candidates, count, edges[node - first])
+
+
+def _find_neighbours(partitions: Partitions, rows: np.ndarray, threads: int) -> _Nodes:
+    exact, count = partitions.exact, len(rows)
+    assert isinstance(exact, Scan)
+    scales, offsets, farthest = np.empty((3, count), np.float32)
+    near, costs = np.empty((count, NEIGHBOURS), np.int32), np.empty((count, NEIGHBOURS), np.float32)
+    nodes = _Nodes(
+        aligned_zeros((count, query_width(exact.values.dim)), np.uint8), scales, offsets, near, costs, farthest
+    )
+    node_of_row = np.empty(count, np.int32)
+    node_of_row[rows] = np.arange(count)
+
+    def find(part: slice) -> None:
+        collector = Nearest.empty(part.stop - part.start, min(NEIGHBOURS + 1, count))
+        scan, routes = partitions.start(exact, exact.values[rows[part]], collector)
+        probe_codes(scan, routes, partitions.lists.starts, 0.0, False, collector)
+        _take_neighbours(scan, node_of_row, part.start, nodes)
+        nodes.bytes[part, : scan.queries.bytes.shape[1]] = scan.queries.bytes
+
+    run_slices(find, count, min(_NODES_IN_A_JOB, partitions.batch_size(NEIGHBOURS)), threads, "Finding neighbours")
+    return nodes
+
+
+def connect(partitions: Partitions, nibbles: Nibbles, rows: np.ndarray, edges: np.ndarray, threads: int) -> None:
+    """Fill the edges of the nodes that stand for `rows`. Both stores must have the same Euclidean frame."""
+    nodes = _find_neighbours(partitions, rows, threads)
+    starts = np.zeros(len(rows) + 1, np.int64)
+    _deal_reverse(nodes, starts[1:], np.empty(0, np.int32), np.empty(0, np.float32))
+    np.cumsum(starts, out=starts)
+    sources, costs = np.empty(starts[-1], np.int32), np.empty(starts[-1], np.float32)
+    _deal_reverse(nodes, starts.copy(), sources, costs)
+
+    def prune(part: slice) -> None:
+        candidates = _Candidates(*(np.zeros(_MOST_CANDIDATES + 2 * _LANES, kind) for kind in ("i4", "f4", "f4")))
+        _prune_all(nibbles, nodes, (starts, sources, costs), part.start, candidates, edges[part])
+
+    run_slices(prune, len(rows), _NODES_IN_A_JOB, threads, "Linking")

@@ -1,0 +1,117 @@
+"""Lloyd's k-means, with rows assigned through the tile."""
+
+from typing import Any
+
+import numpy as np
+from numba import types
+
+from nearbound.runtime import instructions
+from nearbound.runtime.instructions import GROUP
+from nearbound.runtime.jit import aligned_zeros, kernel
+from nearbound.runtime.lanes import F32, I32, I64, Code, Pointer, Value, Variable, emitted
+from nearbound.runtime.progress import report
+from nearbound.runtime.threads import run_jobs, run_slices
+from nearbound.stores.codes import Codes, build_codes, padded_to_groups
+from nearbound.stores.encoded import Encoded, encode
+from nearbound.stores.product_frame import ProductFrame
+from nearbound.stores.tile import estimate_all
+from nearbound.stores.values import Values, widen
+
+TOGETHER = 24  # rows or queries whose estimates for every centre are held at once
+_ROWS_IN_A_JOB = 1536
+
+
+@emitted(types.int64)
+def cheapest(code: Code, costs: Pointer) -> Value:
+    """The first place of the least cost; NaN never wins."""
+    least, starts = Variable(code.constant(np.inf, F32, GROUP)), Variable(code.constant(0, I32, GROUP))
+    with code.loop(0, costs.shape[0], GROUP) as at:
+        values = (costs + at).load(GROUP)
+        starts.value = (values < least.value).choose(at.to(I32), starts.value)
+        least.value = least.value.at_most(values)
+    places = starts.value + code.counting(I32, GROUP)
+    return least.value.equals(least.value.fold(Value.at_most)).choose(places, 2**30).fold(Value.at_most).to(I64)
+
+
+@kernel
+def _assign(centres: Any, rows: Any, numbers: Any, costs: Any, labels: Any) -> None:
+    for start in range(0, len(numbers), len(costs)):
+        members = numbers[start : start + len(costs)]
+        estimate_all(centres, rows, members, costs)
+        for n in range(len(members)):
+            labels[start + n] = cheapest(costs[n])
+
+
+@kernel
+def _add_rows(rows: Any, picks: Any, labels: Any, weights: Any, widened: Any, sums: Any) -> None:
+    for n in range(len(picks)):
+        widen(rows, picks[n], widened)
+        total, weight = sums[labels[n]], weights[n]
+        for at in range(len(total)):
+            total[at] += weight * widened[at]
+
+
+def encode_centres(frame: ProductFrame, centres: np.ndarray) -> Codes:
+    return build_codes(frame, Values(centres), padded_to_groups(np.arange(len(centres))), 1, stage=None)[0]
+
+
+def _labels(centres: Codes, rows: Encoded) -> np.ndarray:
+    count, labels = len(rows.norms), np.empty(len(rows.norms), np.int32)
+    costs = aligned_zeros((TOGETHER, len(centres.rows)), np.float32)
+    _assign(centres, rows, np.arange(count, dtype=np.int32), costs, labels)
+    return labels
+
+
+def assign(centres: Codes, values: Values, threads: int) -> list[np.ndarray]:
+    """Each row's nearest centre, as far as bytes can tell, with its norm and its fingerprint."""
+
+    def label(part: slice) -> tuple[np.ndarray, ...]:
+        rows = encode(centres.frame, values[part], as_queries=True)
+        return _labels(centres, rows), rows.norms, rows.fingerprints
+
+    parts = run_slices(label, len(values), _ROWS_IN_A_JOB, threads, "Grouping rows")
+    return [np.concatenate(column) for column in zip(*parts, strict=True)]
+
+
+def fit_centres(
+    frame: ProductFrame, values: Values, picks: np.ndarray, count: int, rounds: int, threads: int
+) -> np.ndarray:
+    """Up to `count` float64 centres of the picked rows, which must be in random order."""
+    instructions.active()
+    centres, picks = values[picks[:count]].unpacked().astype(np.float64), np.sort(picks)
+    parts = run_slices(lambda s: encode(frame, values, picks[s], True), len(picks), _ROWS_IN_A_JOB, threads)
+    norms = np.concatenate([part.norms for part in parts])
+    weights = 1 / np.where(norms > 0, norms, 1) if frame.directions else np.ones(len(picks))
+    for done in range(1, rounds + 1):
+        codes = encode_centres(frame, centres)
+        labels = np.concatenate(run_jobs(lambda n, codes=codes: _labels(codes, parts[n]), len(parts), threads))
+        sizes = np.bincount(labels, minlength=count)
+        centres = means(values, picks, labels, weights, sizes, threads)
+        report("Finding centres", done, rounds)
+        if done < rounds - 1:
+            _reseed(centres, sizes)
+    return centres[sizes > 0]
+
+
+def means(
+    values: Values, picks: np.ndarray, labels: np.ndarray, weights: np.ndarray, sizes: np.ndarray, threads: int
+) -> np.ndarray:
+    """Each thread sums whole clusters in row order, so the result does not depend on how many there are."""
+    sums = np.zeros((len(sizes), values.dim))
+
+    def add(part: int) -> None:
+        own = np.flatnonzero(labels.astype(np.int64) * threads // len(sizes) == part)
+        widened = np.empty(values.dim + 64)
+        _add_rows(values.numbers(), picks[own], labels[own].astype(np.int32), weights[own], widened, sums)
+
+    run_jobs(add, threads, threads)
+    return sums / np.maximum(sizes, 1)[:, None]
+
+
+def _reseed(centres: np.ndarray, sizes: np.ndarray) -> None:
+    """Move the centres of nearly empty clusters beside the largest ones, which they then split."""
+    by_size = np.argsort(sizes, kind="stable")
+    starved = by_size[: min(np.count_nonzero(sizes <= sizes.mean() / 8), len(sizes) // 2)]
+    largest = by_size[::-1][: len(starved)]
+    step = (centres[by_size[len(sizes) // 2]] - centres[largest]) / 32
+    centres[starved], centres[largest] = centres[largest] + step, centres[largest] - step

@@ -1,0 +1,104 @@
+"""Rows grouped into lists around k-means centres, and stored list by list."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from nearbound.methods.kmeans import assign, encode_centres, fit_centres, means
+from nearbound.methods.routing import Routes
+from nearbound.metrics.base import Geometry, Metric
+from nearbound.runtime.instructions import GROUP
+from nearbound.runtime.jit import frozen
+from nearbound.stores.codes import Codes, padded_to_groups
+from nearbound.stores.encoded import Encoded
+from nearbound.stores.grid_frame import fit_grid
+from nearbound.stores.product_frame import ProductFrame
+from nearbound.stores.values import Values
+
+_GRIDS = (Geometry.GAP_SUM, Geometry.GAP_MAX)
+
+
+def fit_frame(values: Values, geometry: Geometry) -> Any:
+    """A frame of one level, from rows spread evenly over the data."""
+    if geometry in _GRIDS:
+        return fit_grid(values.array[:: -(-len(values) * values.dim // 2**20)], geometry)
+    return ProductFrame.fit(values[:: -(-len(values) // 512)].unpacked(), geometry)
+
+
+def routing_geometry(metric: Metric) -> Geometry:
+    """The metric's own geometry where centres have a meaning in it, and otherwise Euclid's."""
+    return Geometry.OFFSETS if metric.uses_norms or metric.geometry in (*_GRIDS, None) else metric.geometry  # type: ignore[return-value]
+
+
+@dataclass(frozen=True)
+class Lists:
+    centres: Codes
+    starts: np.ndarray  # (padded lists + 1,) int64: each list's first group
+    sizes: np.ndarray  # (padded lists,) int32: the rows in its groups that a search may return
+    rows: np.ndarray  # (places,) int32: the row at each place, or -1
+    allowed: np.ndarray  # (places,) bool
+
+    @classmethod
+    def of(cls, centres: Codes, labels: np.ndarray, order: np.ndarray, aligned: bool) -> "Lists":
+        """Store the rows in `order`, which follows their labels.
+
+        Unless each list is `aligned` with empty places, a few of its rows count as those of the next.
+        """
+        counts = np.bincount(labels, minlength=len(centres.rows))
+        if aligned:
+            starts = np.concatenate([[0], np.cumsum(-(-counts // GROUP))])
+            rows = np.full(starts[-1] * GROUP, -1, np.int32)
+            rows[np.repeat(starts[:-1] * GROUP - (np.cumsum(counts) - counts), counts) + np.arange(len(order))] = order
+        else:
+            starts, rows = np.concatenate([[0], -(-np.cumsum(counts) // GROUP)]), padded_to_groups(order)
+        return cls(centres, frozen(starts), counts, frozen(rows), rows >= 0).only(np.ones(len(order), bool))
+
+    def only(self, allowed: np.ndarray) -> "Lists":
+        """The lists as they are for a search of some rows: one without any is never probed."""
+        allowed = allowed[self.rows] & self.allowed
+        before = np.concatenate([[0], np.cumsum(allowed)])
+        sizes = np.diff(before[self.starts * GROUP]).astype(np.int32)
+        biases = np.where(sizes > 0, self.centres.biases, np.float32(np.nan))
+        return replace(self, centres=self.centres._replace(biases=frozen(biases)), sizes=frozen(sizes), allowed=allowed)
+
+    @cached_property
+    def packed(self) -> tuple[np.ndarray, np.ndarray]:
+        """Where each list starts, and the allowed rows with no empty places between them."""
+        return np.concatenate([[0], np.cumsum(self.sizes, dtype=np.int64)]), frozen(self.rows[self.allowed])
+
+    def routes(self, queries: Encoded, effort: float, fewest_rows: int) -> Routes:
+        return Routes.empty(self.centres, self.sizes, effort, fewest_rows, queries)
+
+
+@dataclass(frozen=True)
+class Clustering:
+    """Every row's cluster. For `dot`, clusters are Euclidean, and only a query's route follows the product."""
+
+    frame: ProductFrame
+    centres: np.ndarray  # (clusters, dim) float64
+    labels: np.ndarray
+    norms: np.ndarray
+    fingerprints: np.ndarray
+
+    @classmethod
+    def fit(
+        cls, values: Values, metric: Metric, training: np.ndarray, count: int, rounds: int, threads: int
+    ) -> "Clustering":
+        """`training` lists the rows that place the centres, in random order."""
+        frame = fit_frame(values, routing_geometry(metric))
+        euclidean = frame._replace(products=False)
+        centres = fit_centres(euclidean, values, training, min(count, len(training)), rounds, threads)
+        return cls(frame, centres, *assign(encode_centres(euclidean, centres), values, threads))
+
+    def split_by_norm(self, values: Values, bands: int, threads: int) -> "Clustering":
+        """Cut the clusters into bands of equal size by norm, and order them band by band."""
+        band = np.argsort(np.argsort(self.norms, kind="stable")) * bands // len(values)
+        _, labels, sizes = np.unique(band * len(self.centres) + self.labels, return_inverse=True, return_counts=True)
+        centres = means(values, np.arange(len(values)), labels, np.ones(len(values)), sizes, threads)
+        return replace(self, centres=centres, labels=labels)
+
+    def lists(self, aligned: bool) -> Lists:
+        order = np.argsort(self.labels.astype(np.min_scalar_type(len(self.centres))), kind="stable")
+        return Lists.of(encode_centres(self.frame, self.centres), self.labels, order, aligned)

@@ -1,0 +1,138 @@
+"""Approximate search in the lists nearest to each query.
+
+A batch is turned around, so that each list is scanned once for all of the queries that probe it.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from nearbound.collectors import Nearest, finish_one
+from nearbound.methods.base import Method, Work, pair_work, rerank_work
+from nearbound.methods.lists import Lists, fit_frame, routing_geometry
+from nearbound.methods.plain import WORK_IN_A_CALL, PlainScan, offer_rows
+from nearbound.methods.routing import Routes, route, take_members
+from nearbound.methods.scan import Scan, begin_one, sift_lists
+from nearbound.methods.shortlist import MOST_RANKED, Scanning, settle_all
+from nearbound.metrics.base import Metric
+from nearbound.runtime import instructions
+from nearbound.runtime.jit import frozen, inner, kernel
+from nearbound.runtime.prepared import prepared
+from nearbound.stores.encoded import EncodingSpace, encode, encode_rows
+from nearbound.stores.product_frame import ProductFrame
+from nearbound.stores.values import Values, is_ordinary
+
+
+@inner
+def _probe_codes(scan: Any, routes: Any, starts: Any, trust: float, collector: Any) -> int:
+    rows = route(routes)
+    for query in range(len(routes.members)):
+        scan.queries.slacks[query, 0] *= trust
+    sift_lists(scan, routes, starts, collector)
+    return rows
+
+
+@kernel
+def probe_codes(scan: Any, routes: Any, starts: Any, trust: float, finish: bool, collector: Any) -> int:
+    """Scan the codes of each query's lists, with error bounds cut to `trust` times their size."""
+    rows = _probe_codes(scan, routes, starts, trust, collector)
+    if finish:
+        settle_all(scan, collector)
+    return rows
+
+
+@kernel
+def _probe_values(measure: Any, routes: Any, starts: Any, rows: Any, collector: Any) -> int:
+    probed = route(routes)
+    for chosen in range(len(starts) - 1):
+        members = routes.members[: take_members(routes, chosen)]
+        offer_rows(measure, members, rows[starts[chosen] : starts[chosen + 1]], collector)
+    return probed
+
+
+@inner
+def _search_one(state: Any) -> bool:
+    scan, members, space, routes, shares_frame, starts, trust, collector = state
+    begin_one(scan, members, space)
+    if not shares_frame:
+        encode_rows(routes.centres.frame, scan.measure.queries, members, True, space, routes.queries)
+    _probe_codes(scan, routes, starts, trust, collector)
+    settle_all(scan, collector)
+    return finish_one(collector) & is_ordinary(scan.measure.queries)
+
+
+@dataclass(frozen=True)
+class Partitions(Method):
+    """`exact` holds the rows' codes in list order, or just their values where the metric has no codes."""
+
+    exact: Scan | PlainScan
+    lists: Lists
+    effort: float = 1.0
+    work: Work = Work(1e4)
+
+    name = "partitions"
+    most_neighbours = MOST_RANKED
+    efforts = 0.1 * 1.45 ** np.arange(24)
+
+    @classmethod
+    def build(cls, values: Values, metric: Metric, lists: Lists, threads: int) -> "Partitions":
+        if metric.geometry is None:
+            return cls(PlainScan(values, metric), lists)
+        shared = metric.geometry is routing_geometry(metric)
+        frame = lists.centres.frame if shared else fit_frame(values, metric.geometry)
+        return cls(Scan.over(values, metric, frame, lists.rows, lists, threads), lists)
+
+    @property
+    def streamed_bytes(self) -> int:  # type: ignore[override]
+        return 2 * self.exact.streamed_bytes  # each thread streams them for its own half of a batch
+
+    def at(self, effort: float, work: Work) -> "Partitions":
+        return replace(self, effort=effort, work=work)
+
+    def only(self, allowed: np.ndarray) -> "Partitions":
+        exact = self.exact.only(allowed)
+        return replace(self, exact=exact, lists=getattr(exact, "lists", None) or self.lists.only(allowed))
+
+    def batch_size(self, k: int) -> int:
+        worst = self.work.arithmetic * (1 if isinstance(self.exact, PlainScan) else 2)
+        return max(1, min(2**22 // (self.exact.values.dim + 32 * k), 4096, int(4 * WORK_IN_A_CALL / worst)))
+
+    def _trust(self, scan: Scan) -> float:
+        # The bound is for rounding errors that all line up with the query. Real ones point anywhere.
+        return min(1.0, 2 / math.sqrt(scan.values.dim)) if isinstance(scan.codes.frame, ProductFrame) else 1.0
+
+    def start(self, exact: Scan, queries: Values, collector: Nearest) -> tuple[Scanning, Routes]:
+        scan, shared = exact.start(queries, collector), exact.codes.frame is self.lists.centres.frame
+        return scan, self._routes(scan.queries if shared else None, queries, collector.k)
+
+    def _routes(self, encoded: Any, queries: Values, k: int) -> Routes:
+        encoded = encoded or encode(self.lists.centres.frame, queries, as_queries=True)
+        return self.lists.routes(encoded, self.effort, min(2 * k, self.exact.count))
+
+    def collect(self, queries: Values, collector: Any, part: int = 0, parts: int = 1) -> Work:
+        exact, lists, dim, speed = self.exact, self.lists, queries.dim + 24, instructions.active().speed
+        routing = len(lists.sizes) * (dim / speed + 0.3) + dim
+        if isinstance(exact, PlainScan):
+            starts, rows = lists.packed
+            routes = self._routes(None, queries, collector.k)
+            probed = _probe_values(exact.measure(queries)[0], routes, starts, rows, collector) / len(queries)
+            scoring = probed * pair_work(exact.values, exact.metric)
+            return Work(routing + scoring, probed * max(exact.values.array.strides[0], 64) + len(lists.sizes) * dim / 3)
+        scan, routes = self.start(exact, queries, collector)
+        probed = probe_codes(scan, routes, lists.starts, self._trust(exact), True, collector) / len(queries)
+        offers = 12 * collector.k * (1 + math.log(1 + probed / collector.k))
+        measuring = rerank_work(exact.values, exact.metric, scan.shortlist.measured[0] / len(queries))
+        return Work(routing + 1.25 * probed * dim / speed + offers + measuring, (probed + len(lists.sizes) / 3) * dim)
+
+    def prepare_one(self, query: Values, collector: Nearest) -> Callable[[], bool] | None:
+        if isinstance(self.exact, PlainScan):
+            return None
+        scan, routes = self.start(self.exact, query, collector)
+        space, shared = EncodingSpace.empty(1, query.dim), routes.queries is scan.queries
+        members, trust = np.zeros(1, np.int32), self._trust(self.exact)
+        return prepared(
+            _search_one, (scan, members, space, routes, shared, frozen(self.lists.starts), trust, collector)
+        )

@@ -1,0 +1,212 @@
+"""A best-first walk over the graph, for one query.
+
+It stops when the best node not yet expanded is more than `effort` farther than the k-th best, in
+proportion to that one's distance. Hard queries therefore walk longer than easy ones.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import types
+
+from nearbound.collectors import offer_all
+from nearbound.methods.kmeans import cheapest
+from nearbound.methods.routing import reach
+from nearbound.runtime.jit import inner
+from nearbound.runtime.lanes import F32, I32, I64, Code, Pointer, Value, Variable, emitted, lowest_bit, prefetch_row
+from nearbound.stores.encoded import encode_rows
+from nearbound.stores.nibbles import estimate, query_shift
+from nearbound.stores.values import measure_rows, widen
+
+LANES = 16
+DOORS = 4  # hubs of each tier that a walk passes through
+_EXPANDED = -(2**31)
+_CAREFUL_HOPS = 2  # early hops change the best node so much that working ahead would be wasted
+WALKS, HOPS, ESTIMATES, MEASURED = range(4)
+
+
+class Links(NamedTuple):
+    """The graph. Nodes past `rows` are hubs: coarse centres, which lead to fine ones, which lead to rows."""
+
+    nibbles: Any
+    edges: np.ndarray  # (nodes, degree) int32
+    entries: np.ndarray  # int32: the coarse hubs
+    rows: np.ndarray  # int32: the row that each node stands for
+    twins: np.ndarray  # int32: a hash table from a fingerprint to a node with those values; -1 where free
+
+
+class Walk(NamedTuple):
+    """One thread's settings and space."""
+
+    links: Links
+    k: int
+    effort: float
+    doubt: float  # how far past the k-th estimate a row is still worth its true distance; see `_rerank`
+    costs: np.ndarray  # (beam,) float32: the best estimates, in order
+    nodes: np.ndarray  # (beam,) int32: their nodes, with the sign bit set once expanded
+    seen: np.ndarray  # (nodes,) uint8: the mark of the last walk that met each
+    fresh: np.ndarray  # (2, room) int32: nodes being estimated, and nodes being fetched
+    estimates: np.ndarray  # (room,) float32
+    finalists: np.ndarray  # (beam,) int32
+    query: Any  # Encoded, of one query
+    picks: np.ndarray  # (1,) int32
+    space: Any
+    measure: Any
+    counters: np.ndarray  # int64, indexed by WALKS, HOPS, ESTIMATES and MEASURED
+
+
+@emitted(types.int64)
+def twin_slot(code: Code, twins: Pointer, fingerprint: Value) -> Value:
+    mixed = (fingerprint.view(I64) ^ (fingerprint.view(I64) >> 29)) * 0x61C8864680B583EB
+    return ((mixed >> 32) * twins.shape[0]) >> 32
+
+
+@emitted()
+def _insert(code: Code, walk: Any, cost: Value, node: Value) -> None:
+    costs_before, nodes_before = Variable(code.constant(-np.inf, F32, LANES)), Variable(code.constant(0, I32, LANES))
+    with code.loop(0, walk.costs.shape[0], LANES) as at:
+        costs, nodes = (walk.costs + at).load(LANES), (walk.nodes + at).load(LANES)
+        earlier, moved = costs.shifted_after(costs_before.value), nodes.shifted_after(nodes_before.value)
+        (walk.costs + at).store(earlier.at_least(cost).at_most(costs))
+        (walk.nodes + at).store((costs > cost).choose((earlier > cost).choose(moved, node), nodes))
+        costs_before.value, nodes_before.value = costs, nodes
+
+
+@emitted(types.int64)
+def _waiting(code: Code, nodes: Pointer, start: Value) -> Value:
+    return ((nodes + start).load(LANES) >= 0).mask()
+
+
+@emitted(types.int64)
+def _below(code: Code, costs: Pointer, count: Value, limit: Value) -> Value:
+    """A bit for each of up to 64 costs."""
+    return ((costs.load(64) < limit.to(F32)) & (code.counting(I32, 64) < count.to(I32))).mask()
+
+
+@inner
+def _gather(walk: Any, neighbours: Any, mark: int, fresh: Any, count: int) -> int:
+    """Append the neighbours that this walk has not met, and start fetching their codes."""
+    first = count
+    for node in neighbours:
+        fresh[np.uint64(count)] = node
+        count += walk.seen[np.uint32(node)] != mark
+        walk.seen[np.uint32(node)] = mark
+    for n in range(first, count):
+        prefetch_row(walk.links.nibbles.codes, fresh[n])
+        prefetch_row(walk.links.nibbles.terms, fresh[n])
+    return count
+
+
+@inner
+def _estimate(walk: Any, shift: float, nodes: Any, count: int) -> None:
+    estimate(walk.links.nibbles, walk.query.bytes[0], walk.query.scales[0, 0], shift, nodes, count, walk.estimates)
+    walk.counters[ESTIMATES] += count
+
+
+@inner
+def _enter(walk: Any, mark: int, shift: float) -> int:
+    """Go down through the hubs. Leaves the first rows in fresh[0], and returns how many."""
+    links, nodes = walk.links, walk.links.entries
+    slot = twin_slot(links.twins, walk.query.fingerprints[0])
+    twin = links.twins[slot]  # read early, so that it has arrived when it is needed
+    count = _gather(walk, nodes, mark, walk.fresh[0], 0)
+    for side in range(2):
+        _estimate(walk, shift, walk.fresh[side], count)
+        for n in range(count, count + LANES):
+            walk.estimates[n] = np.inf
+        found = 0
+        for _ in range(min(DOORS, count)):
+            best = min(cheapest(walk.estimates[:count]), count - 1)
+            walk.estimates[best] = np.inf
+            found = _gather(
+                walk,
+                links.edges[walk.fresh[side, best], : 8 if side else links.edges.shape[1]],
+                mark,
+                walk.fresh[1 - side],
+                found,
+            )
+        count = found
+    # A stored row with the query's own values is found at once, however poorly it is linked.
+    for _ in range(24):
+        if twin < 0:
+            break
+        count = _gather(walk, links.twins[slot : slot + 1], mark, walk.fresh[0], count)
+        slot = slot + 1 if slot + 1 < len(links.twins) else 0
+        twin = links.twins[slot]
+    return count
+
+
+@inner
+def _next_waiting(walk: Any, limit: float) -> int:
+    """The best node within the limit that is not yet expanded, which it now is; or -1."""
+    for start in range(0, len(walk.nodes), LANES):
+        bits = _waiting(walk.nodes, start)
+        if bits:
+            rank = start + lowest_bit(bits)
+            if walk.costs[rank] > limit:
+                break
+            node = walk.nodes[rank]
+            walk.nodes[rank] = node | _EXPANDED
+            return node
+    return -1
+
+
+@inner
+def _explore(walk: Any) -> None:
+    mark = walk.counters[WALKS] % 255 + 1
+    walk.counters[WALKS] += 1
+    if mark == 1:
+        for node in range(len(walk.seen)):
+            walk.seen[node] = 0
+    for rank in range(len(walk.costs)):
+        walk.costs[rank], walk.nodes[rank] = np.inf, -1
+    shift = query_shift(walk.query.bytes[0])
+    side, count, hops, limit = 0, _enter(walk, mark, shift), 0, np.inf
+    while True:
+        # The next node's neighbours are fetched while the last one's are estimated.
+        node = _next_waiting(walk, limit) if hops >= _CAREFUL_HOPS or count == 0 else -1
+        if node < 0 and count == 0:
+            break
+        ahead, fresh = 0, walk.fresh[side]
+        if node >= 0:
+            ahead = _gather(walk, walk.links.edges[node], mark, walk.fresh[1 - side], 0)
+            hops += 1
+        _estimate(walk, shift, fresh, count)
+        bits = _below(walk.estimates, count, min(limit, walk.costs[-1]))
+        while bits:
+            n = lowest_bit(bits)
+            bits &= bits - 1
+            _insert(walk, walk.estimates[n], fresh[n])
+            prefetch_row(walk.links.edges, fresh[n])
+        kth = walk.costs[walk.k - 1]
+        limit = kth + walk.effort * reach(walk.links.nibbles.frame, walk.query, 0, kth)
+        side, count = 1 - side, ahead
+    walk.counters[HOPS] += hops
+
+
+@inner
+def _choose_finalists(walk: Any) -> int:
+    """An estimate's error grows with the query's distance from the row, so the band past the k-th does too."""
+    frame, kth = walk.links.nibbles.frame, walk.costs[walk.k - 1]
+    size = reach(frame, walk.query, 0, kth)
+    limit = kth + min(walk.doubt * (size if frame.products else math.sqrt(2 * size)), walk.effort * size)
+    count = 0
+    while count < len(walk.costs) and walk.costs[count] <= limit and walk.nodes[count] != -1:
+        walk.finalists[count] = walk.links.rows[walk.nodes[count] & ~_EXPANDED]
+        count += 1
+    for n in range(min(count, 24)):
+        prefetch_row(walk.measure.data, walk.finalists[n])
+    return count
+
+
+@inner
+def search_graph(walk: Any, query: int, collector: Any) -> None:
+    walk.picks[0] = query
+    encode_rows(walk.links.nibbles.frame, walk.measure.queries, walk.picks, True, walk.space, walk.query)
+    _explore(walk)
+    count = _choose_finalists(walk)
+    widen(walk.measure.queries, query, walk.measure.widened)
+    measure_rows(walk.measure, 1, walk.finalists, count)
+    offer_all(collector, query, walk.finalists, walk.measure.distances[0], count)
+    walk.counters[MEASURED] += count
