@@ -5,6 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearbound.runtime.jit import generic, inner, kernel
+from nearbound.runtime.lanes import F64, I64, Code, Pointer, Value, Variable, emitted
+
+_SHORT_LINE = 128
 
 
 class Nearest(NamedTuple):
@@ -75,9 +78,28 @@ def _make_heap(distances: Any, rows: Any, size: int) -> None:
         _sink(distances, rows, size, place, distances[place], rows[place])
 
 
+@emitted()
+def _sort_by_counting(code: Code, distances: Pointer, rows: Pointer, size: Value) -> None:
+    """Put each entry after as many as come before it. Quadratic, but with no branch to mispredict."""
+    old_distances, old_rows = code.scratch(F64, _SHORT_LINE + 8), code.scratch(I64, _SHORT_LINE + 8)
+    with code.loop(0, size, 8) as at:
+        real = code.counting(I64, 8) < size - at
+        (old_distances + at).store(real.choose((distances + at).load(8, size - at), np.nan))
+        (old_rows + at).store((rows + at).load(8, size - at))
+    with code.loop(0, size) as entry:
+        distance, row, before = old_distances[entry], old_rows[entry], Variable(code.constant(0))
+        with code.loop(0, size, 8) as at:
+            others = (old_distances + at).load(8)
+            earlier = (others < distance) | (others.equals(distance) & ((old_rows + at).load(8) < row))
+            before.value += earlier.mask().apply("ctpop")
+        distances[before.value], rows[before.value] = distance, row
+
+
 @inner
 def sort_line(distances: Any, rows: Any, size: int) -> None:
     """Sort by distance, then by row."""
+    if size <= _SHORT_LINE:
+        return _sort_by_counting(distances, rows, size)
     _make_heap(distances, rows, size)
     for last in range(size - 1, 0, -1):
         distance, row = distances[last], rows[last]

@@ -10,6 +10,7 @@ from nearbound.index.device import find_device, search_on_gpu
 from nearbound.index.neighbors import Neighbors
 from nearbound.index.vectors import as_queries, borrowed, require_all_valid, require_width, whole_number
 from nearbound.methods import batches
+from nearbound.methods.base import Method
 from nearbound.methods.plain import PlainScan
 from nearbound.metrics import find_metric
 from nearbound.runtime.threads import thread_count
@@ -60,7 +61,7 @@ def search(
     wanted = as_queries(np.atleast_2d(given), stored, measure, threads)
 
     check = cache(lambda: require_all_valid(matrix, "vectors", measure, threads))
-    method: batches.Method = PlainScan(stored, measure, suspect=check)
+    method: Method = PlainScan(stored, measure, suspect=check)
     if measure.geometry and _codes_pay(len(wanted), stored):
         from nearbound.methods.scan import Scan
 

@@ -15,7 +15,18 @@ from nearbound.methods.lists import Clustering, routing_geometry
 from nearbound.methods.partitions import Partitions
 from nearbound.methods.plain import WORK_IN_A_CALL, PlainScan
 from nearbound.methods.scan import Scan
-from nearbound.methods.walk import DOORS, ESTIMATES, HOPS, LANES, MEASURED, Links, Walk, search_graph, twin_slot
+from nearbound.methods.walk import (
+    DOORS,
+    ESTIMATES,
+    FIRST_ROWS,
+    HOPS,
+    LANES,
+    MEASURED,
+    Links,
+    Walk,
+    search_graph,
+    twin_slot,
+)
 from nearbound.metrics.products import Cosine, Euclidean
 from nearbound.runtime import instructions
 from nearbound.runtime.jit import aligned_zeros, frozen, inner, kernel
@@ -25,7 +36,6 @@ from nearbound.stores.nibbles import build_nibbles, query_width
 from nearbound.stores.values import Values, is_ordinary
 
 _FINE_HUBS_IN_A_COARSE = 16
-_FIRST_ROWS = 8  # that a fine hub leads to
 
 
 @kernel
@@ -50,12 +60,17 @@ def _search_one(state: Any) -> bool:
     return finish_one(collector) & is_ordinary(walk.measure.queries)
 
 
-def _link_hubs(edges: np.ndarray, fine: Values, coarse: Values, sizes: np.ndarray, geometry: Any) -> None:
-    """`edges` are those of the fine hubs and then the coarse. `sizes` count the fine hubs' rows, which lie in order."""
-    count = int(sizes.sum())
+def _central_nodes(labels: np.ndarray, costs: np.ndarray) -> np.ndarray:
+    """(clusters with rows, FIRST_ROWS): the nodes nearest to each centre, or -1 where there are too few."""
+    sizes, ranks = np.unique(labels, return_counts=True)[1][:, None], np.arange(FIRST_ROWS)
+    places = np.cumsum(sizes, axis=0) - sizes + np.minimum(ranks, sizes - 1)
+    return np.where(ranks < sizes, np.lexsort((costs, labels))[places], -1)
+
+
+def _link_hubs(edges: np.ndarray, count: int, central: np.ndarray, fine: Values, coarse: Values, geometry: Any) -> None:
+    """`edges` are those of the fine hubs and then the coarse, which are numbered from `count`."""
     edges[:] = count + np.arange(len(edges))[:, None]
-    spread = (np.cumsum(sizes) - sizes)[:, None] + sizes[:, None] * np.arange(_FIRST_ROWS) // _FIRST_ROWS
-    edges[: len(fine), :_FIRST_ROWS] = spread
+    np.copyto(edges[: len(fine), :FIRST_ROWS], central, where=central >= 0)
     # Each fine hub hangs under its two nearest coarse ones; where room runs out, first choices go first.
     parents = nearest(PlainScan(coarse, geometry), fine, min(2, len(coarse)), 1)[0].T
     for parent in range(len(coarse)):
@@ -75,8 +90,11 @@ class Graph(Method):
     efforts = 0.012 * 1.35 ** np.arange(20)
 
     @classmethod
-    def build(cls, partitions: Partitions, clustering: Clustering, threads: int) -> "Graph":
-        """`partitions` find each row's neighbours, at their own effort. Edges are Euclidean under every metric."""
+    def build(cls, partitions: Partitions, clustering: Clustering, settled: np.ndarray, threads: int) -> "Graph":
+        """`partitions` find each row's neighbours, at their own effort. Edges are Euclidean under every metric.
+
+        No edge among the `settled` rows depends on the others, which can therefore stand for new queries.
+        """
         exact, lists, frame = partitions.exact, partitions.lists, clustering.frame._replace(products=False)
         values, rows, stand_in = (
             exact.values,
@@ -88,21 +106,22 @@ class Graph(Method):
             scan = Scan.over(values, stand_in, frame, lists.rows, lists, threads)
             partitions = replace(partitions, exact=scan, lists=lists)
 
-        sizes = np.bincount(clustering.labels, minlength=len(clustering.centres))
-        fine = Values(clustering.centres[sizes > 0])
+        labels, _, costs, fingerprints = (column[rows] for column in clustering.assigned)
+        fine = Values(clustering.centres[np.unique(labels)])
         picks = np.random.default_rng(0).permutation(len(fine))
         coarse = Values(fit_centres(frame, fine, picks, -(-len(fine) // _FINE_HUBS_IN_A_COARSE), 6, 1))
         nibbles = build_nibbles(
             frame, [(values, rows), *((hubs, np.arange(len(hubs))) for hubs in (fine, coarse))], threads
         )
         edges = aligned_zeros((len(nibbles.codes), DEGREE), np.int32)
-        connect(partitions, nibbles, rows, edges, threads)
-        _link_hubs(edges[len(rows) :], fine, coarse, sizes[sizes > 0], stand_in)
+        connect(partitions.only(settled), nibbles, rows, settled[rows], edges, threads)
+        central = _central_nodes(labels, np.where(settled[rows], costs, np.inf))
+        _link_hubs(edges[len(rows) :], len(rows), central, fine, coarse, stand_in)
         if clustering.frame.products:
             nibbles = nibbles._replace(frame=clustering.frame, terms=frozen(nibbles.terms * np.float32([1, 0])))
 
         twins = np.full(3 * len(rows), -1, np.int32)
-        _fill_twins(twins, *np.unique(clustering.fingerprints[rows], return_index=True))
+        _fill_twins(twins, *np.unique(fingerprints, return_index=True))
         entries = np.arange(len(rows) + len(fine), len(edges), dtype=np.int32)
         return cls(exact, Links(nibbles, *map(frozen, (edges, entries, rows, twins))))
 
@@ -117,7 +136,7 @@ class Graph(Method):
         return replace(self, exact=self.exact.only(allowed), links=links)
 
     def batch_size(self, k: int) -> int:
-        return max(1, min(256, int(WORK_IN_A_CALL / self.work.arithmetic)))
+        return max(1, min(1024, int(WORK_IN_A_CALL / self.work.arithmetic)))
 
     def _walk(self, queries: Values, k: int) -> Walk:
         links, metric = self.links, self.exact.metric

@@ -15,8 +15,8 @@ from nearbound.runtime.threads import run_slices
 from nearbound.stores.nibbles import Nibbles, estimate, query_shift, query_width
 
 DEGREE = 48
-NEIGHBOURS = 48  # found for each row before pruning
-_SPREAD = 1.25  # a candidate is dropped when its cost is this many times its cost from a kept neighbour
+NEIGHBOURS = 36  # found for each row before pruning
+_SPREAD = 1.4  # a candidate is dropped when its cost is this many times its cost from a kept neighbour
 _MOST_CANDIDATES = 256
 _NODES_IN_A_JOB = 1024
 _LANES = 16
@@ -56,12 +56,12 @@ def _take_neighbours(scan: Any, node_of_row: Any, first: int, nodes: Any) -> Non
 
 
 @kernel
-def _deal_reverse(nodes: Any, ends: Any, sources: Any, costs: Any) -> None:
+def _deal_reverse(nodes: Any, settled: Any, ends: Any, sources: Any, costs: Any) -> None:
     """Give each node those that list it and that it does not list. Without `sources`, only count them."""
     for node in range(len(nodes.near)):
         for n in range(NEIGHBOURS):
             other, cost = nodes.near[node, n], nodes.costs[node, n]
-            if other >= 0 and cost > nodes.farthest[other]:
+            if settled[node] and other >= 0 and cost > nodes.farthest[other]:
                 if len(sources):
                     sources[ends[other]], costs[ends[other]] = node, cost
                 ends[other] += 1
@@ -93,7 +93,7 @@ def _prune(nibbles: Any, nodes: Any, candidates: Any, count: int, edges: Any) ->
     for degree in range(DEGREE):
         if count == 0:
             break
-        kept = candidates.nodes[min(cheapest(candidates.costs[:count]), count - 1)]
+        kept = candidates.nodes[cheapest(candidates.costs[:count])]
         edges[degree], query = kept, nodes.bytes[kept]
         estimate(nibbles, query, nodes.scales[kept], query_shift(query), candidates.nodes, count, candidates.from_kept)
         count = _drop_shadowed(candidates, count, kept, nodes.offsets[kept])
@@ -118,6 +118,18 @@ def _prune_all(nibbles: Any, nodes: Any, reverse: Any, first: int, candidates: A
         _prune(nibbles, nodes, candidates, count, edges[node - first])
 
 
+@kernel
+def _link_back(edges: Any, newcomers: Any) -> None:
+    """Give each newcomer an edge from those of its neighbours that have room, and in any case from its nearest."""
+    for node in newcomers:
+        for n in range(DEGREE):
+            other, free = edges[node, n], 0
+            while free < DEGREE and edges[other, free] != other:
+                free += 1
+            if free < DEGREE or n == 0:
+                edges[other, min(free, DEGREE - 1)] = node
+
+
 def _find_neighbours(partitions: Partitions, rows: np.ndarray, threads: int) -> _Nodes:
     exact, count = partitions.exact, len(rows)
     assert isinstance(exact, Scan)
@@ -140,17 +152,23 @@ def _find_neighbours(partitions: Partitions, rows: np.ndarray, threads: int) -> 
     return nodes
 
 
-def connect(partitions: Partitions, nibbles: Nibbles, rows: np.ndarray, edges: np.ndarray, threads: int) -> None:
-    """Fill the edges of the nodes that stand for `rows`. Both stores must have the same Euclidean frame."""
+def connect(
+    partitions: Partitions, nibbles: Nibbles, rows: np.ndarray, settled: np.ndarray, edges: np.ndarray, threads: int
+) -> None:
+    """Fill the edges of the nodes that stand for `rows`. Both stores must have the same Euclidean frame.
+
+    `partitions` find only `settled` nodes. The others are linked in afterwards.
+    """
     nodes = _find_neighbours(partitions, rows, threads)
     starts = np.zeros(len(rows) + 1, np.int64)
-    _deal_reverse(nodes, starts[1:], np.empty(0, np.int32), np.empty(0, np.float32))
+    _deal_reverse(nodes, settled, starts[1:], np.empty(0, np.int32), np.empty(0, np.float32))
     np.cumsum(starts, out=starts)
     sources, costs = np.empty(starts[-1], np.int32), np.empty(starts[-1], np.float32)
-    _deal_reverse(nodes, starts.copy(), sources, costs)
+    _deal_reverse(nodes, settled, starts.copy(), sources, costs)
 
     def prune(part: slice) -> None:
         candidates = _Candidates(*(np.zeros(_MOST_CANDIDATES + 2 * _LANES, kind) for kind in ("i4", "f4", "f4")))
         _prune_all(nibbles, nodes, (starts, sources, costs), part.start, candidates, edges[part])
 
     run_slices(prune, len(rows), _NODES_IN_A_JOB, threads, "Linking")
+    _link_back(edges, np.flatnonzero(~settled))

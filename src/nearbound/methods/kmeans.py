@@ -1,6 +1,6 @@
 """Lloyd's k-means, with rows assigned through the tile."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import types
@@ -17,13 +17,13 @@ from nearbound.stores.product_frame import ProductFrame
 from nearbound.stores.tile import estimate_all
 from nearbound.stores.values import Values, widen
 
-TOGETHER = 24  # rows or queries whose estimates for every centre are held at once
+TOGETHER = 48  # rows or queries whose estimates for every centre are held at once
 _ROWS_IN_A_JOB = 1536
 
 
 @emitted(types.int64)
 def cheapest(code: Code, costs: Pointer) -> Value:
-    """The first place of the least cost; NaN never wins."""
+    """The first place of the least cost. NaN never wins, unless no cost is finite; then it is place 0."""
     least, starts = Variable(code.constant(np.inf, F32, GROUP)), Variable(code.constant(0, I32, GROUP))
     with code.loop(0, costs.shape[0], GROUP) as at:
         values = (costs + at).load(GROUP)
@@ -33,13 +33,23 @@ def cheapest(code: Code, costs: Pointer) -> Value:
     return least.value.equals(least.value.fold(Value.at_most)).choose(places, 2**30).fold(Value.at_most).to(I64)
 
 
+class Assignment(NamedTuple):
+    labels: np.ndarray  # int32: each row's nearest centre, as far as bytes can tell
+    runners_up: np.ndarray  # int32: its second nearest
+    costs: np.ndarray  # float32: its cost from the nearest
+    fingerprints: np.ndarray  # float64
+
+
 @kernel
-def _assign(centres: Any, rows: Any, numbers: Any, costs: Any, labels: Any) -> None:
+def _assign(centres: Any, rows: Any, numbers: Any, costs: Any, out: Any) -> None:
     for start in range(0, len(numbers), len(costs)):
         members = numbers[start : start + len(costs)]
         estimate_all(centres, rows, members, costs)
         for n in range(len(members)):
-            labels[start + n] = cheapest(costs[n])
+            row, nearest = start + n, cheapest(costs[n])
+            out.labels[row], out.costs[row] = nearest, costs[n, nearest] + rows.offsets[row]
+            costs[n, nearest] = np.inf
+            out.runners_up[row] = cheapest(costs[n])
 
 
 @kernel
@@ -55,22 +65,20 @@ def encode_centres(frame: ProductFrame, centres: np.ndarray) -> Codes:
     return build_codes(frame, Values(centres), padded_to_groups(np.arange(len(centres))), 1, stage=None)[0]
 
 
-def _labels(centres: Codes, rows: Encoded) -> np.ndarray:
-    count, labels = len(rows.norms), np.empty(len(rows.norms), np.int32)
+def _assign_encoded(centres: Codes, rows: Encoded) -> Assignment:
+    count = len(rows.norms)
+    out = Assignment(*np.empty((2, count), np.int32), np.empty(count, np.float32), rows.fingerprints)
     costs = aligned_zeros((TOGETHER, len(centres.rows)), np.float32)
-    _assign(centres, rows, np.arange(count, dtype=np.int32), costs, labels)
-    return labels
+    _assign(centres, rows, np.arange(count, dtype=np.int32), costs, out)
+    return out
 
 
-def assign(centres: Codes, values: Values, threads: int) -> list[np.ndarray]:
-    """Each row's nearest centre, as far as bytes can tell, with its norm and its fingerprint."""
-
-    def label(part: slice) -> tuple[np.ndarray, ...]:
-        rows = encode(centres.frame, values[part], as_queries=True)
-        return _labels(centres, rows), rows.norms, rows.fingerprints
+def assign(centres: Codes, values: Values, threads: int) -> Assignment:
+    def label(part: slice) -> Assignment:
+        return _assign_encoded(centres, encode(centres.frame, values[part], as_queries=True))
 
     parts = run_slices(label, len(values), _ROWS_IN_A_JOB, threads, "Grouping rows")
-    return [np.concatenate(column) for column in zip(*parts, strict=True)]
+    return Assignment(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def fit_centres(
@@ -84,7 +92,9 @@ def fit_centres(
     weights = 1 / np.where(norms > 0, norms, 1) if frame.directions else np.ones(len(picks))
     for done in range(1, rounds + 1):
         codes = encode_centres(frame, centres)
-        labels = np.concatenate(run_jobs(lambda n, codes=codes: _labels(codes, parts[n]), len(parts), threads))
+        labels = np.concatenate(
+            run_jobs(lambda n, codes=codes: _assign_encoded(codes, parts[n]).labels, len(parts), threads)
+        )
         sizes = np.bincount(labels, minlength=count)
         centres = means(values, picks, labels, weights, sizes, threads)
         report("Finding centres", done, rounds)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nearbound.methods.kmeans import assign, encode_centres, fit_centres, means
+from nearbound.methods.kmeans import Assignment, assign, encode_centres, fit_centres, means
 from nearbound.methods.routing import Routes
 from nearbound.metrics.base import Geometry, Metric
 from nearbound.runtime.instructions import GROUP
@@ -78,9 +78,7 @@ class Clustering:
 
     frame: ProductFrame
     centres: np.ndarray  # (clusters, dim) float64
-    labels: np.ndarray
-    norms: np.ndarray
-    fingerprints: np.ndarray
+    assigned: Assignment
 
     @classmethod
     def fit(
@@ -90,15 +88,18 @@ class Clustering:
         frame = fit_frame(values, routing_geometry(metric))
         euclidean = frame._replace(products=False)
         centres = fit_centres(euclidean, values, training, min(count, len(training)), rounds, threads)
-        return cls(frame, centres, *assign(encode_centres(euclidean, centres), values, threads))
+        return cls(frame, centres, assign(encode_centres(euclidean, centres), values, threads))
 
-    def split_by_norm(self, values: Values, bands: int, threads: int) -> "Clustering":
-        """Cut the clusters into bands of equal size by norm, and order them band by band."""
-        band = np.argsort(np.argsort(self.norms, kind="stable")) * bands // len(values)
-        _, labels, sizes = np.unique(band * len(self.centres) + self.labels, return_inverse=True, return_counts=True)
+    def split(self, values: Values, bands: np.ndarray, threads: int) -> "Clustering":
+        """Cut the clusters by each row's band, and order the pieces band by band."""
+        _, labels, sizes = np.unique(
+            bands * len(self.centres) + self.assigned.labels, return_inverse=True, return_counts=True
+        )
         centres = means(values, np.arange(len(values)), labels, np.ones(len(values)), sizes, threads)
-        return replace(self, centres=centres, labels=labels)
+        return replace(self, centres=centres, assigned=self.assigned._replace(labels=labels))
 
     def lists(self, aligned: bool) -> Lists:
-        order = np.argsort(self.labels.astype(np.min_scalar_type(len(self.centres))), kind="stable")
-        return Lists.of(encode_centres(self.frame, self.centres), self.labels, order, aligned)
+        """Within a list, rows with the same second choice lie together, since they are alike."""
+        labels, small = self.assigned.labels, np.min_scalar_type(len(self.centres) + GROUP)
+        order = np.lexsort((self.assigned.runners_up.astype(small), labels.astype(small)))
+        return Lists.of(encode_centres(self.frame, self.centres), labels, order, aligned)

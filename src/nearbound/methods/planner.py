@@ -21,6 +21,8 @@ METHODS = ("auto", "scan", "plain", "partitions", "graph")
 _FEWEST_ENCODED = 2**15  # values; fewer are searched faster without codes
 _FEWEST_APPROXIMATED = 4096  # rows; fewer are too few to calibrate on, and an exact search of them is quick
 _CALIBRATED = {1: 2000, 10: 2000, 100: 600, 1000: 150}  # values of k, and the most queries for each
+# The few neighbours that lie in far lists are the edges that a walk most needs.
+_LINKING_RECALL, _MOST_LINKING_EFFORT = 0.97, 12.0
 _GRAPH_PAYS_ABOVE = 8000  # work for one query in the partitions
 
 
@@ -107,11 +109,11 @@ def build(values: Values, metric: Metric, recall: float, method: str, threads: i
 
     shuffled, lists = (
         np.random.default_rng(seed).permutation(count),
-        max(1, min(int(2.5 * math.sqrt(count)), count // 48)),
+        max(1, min(int(2.2 * math.sqrt(count)), count // 48)),
     )
     spared = min(2 * _CALIBRATED[1], count // 8)  # rows that place no centre, and so can stand for new queries
     clustering = Clustering.fit(values, metric, shuffled[spared:][: 64 * lists], lists, 6, threads)
-    held, rest = _hold_out(shuffled[:spared], clustering.fingerprints)
+    held, rest = _hold_out(shuffled[:spared], clustering.assigned.fingerprints)
     if len(held) < 8:
         return Planner(build_exact(values, metric, method, threads, seed))
     partitions = Partitions.build(values, metric, clustering.lists(aligned=True), threads)
@@ -121,8 +123,11 @@ def build(values: Values, metric: Metric, recall: float, method: str, threads: i
     planner = Planner(partitions.exact, (partitions,), forced, curves)
     if method == "graph" or (not forced and planner.choose(10, 0.95, 1).time_for(1) > _GRAPH_PAYS_ABOVE):
         own = curves[partitions.name]
-        effort, work = read_curves(own, min(NEIGHBOURS, max(own)), 0.85) or (4.0, partitions.work)
-        graph = Graph.build(partitions.at(min(effort, 4.0), work), clustering, threads)
+        effort, work = read_curves(own, min(NEIGHBOURS, max(own)), _LINKING_RECALL) or (
+            _MOST_LINKING_EFFORT,
+            partitions.work,
+        )
+        graph = Graph.build(partitions.at(min(effort, _MOST_LINKING_EFFORT), work), clustering, rest, threads)
         curves[graph.name] = _curves(graph.only(rest), queries, truths, forced, threads)
         planner = replace(planner, approximate=(partitions, graph))
     return planner

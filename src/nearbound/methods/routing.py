@@ -82,7 +82,7 @@ def reach(frame: Any, queries: Any, query: int, cost: float) -> float:
 
 @inner
 def _choose(routes: Any, costs: Any, query: int) -> int:
-    least = costs[min(cheapest(costs), len(costs) - 1)]
+    least = costs[cheapest(costs)]
     allowance = routes.effort * reach(routes.centres.frame, routes.queries, query, least) + 1e-30
     # Bisect for the widest gap that the rule allows. It is between allowance / sqrt(lists) and allowance.
     factor = math.sqrt(math.sqrt(len(costs)))

@@ -13,7 +13,7 @@ import numpy as np
 from nearbound.collectors import Nearest, finish_one
 from nearbound.methods.base import Method, Work, pair_work
 from nearbound.methods.lists import Clustering, Lists, fit_frame
-from nearbound.methods.plain import WORK_IN_A_CALL, PlainScan
+from nearbound.methods.plain import FETCHED_AHEAD, WORK_IN_A_CALL, PlainScan
 from nearbound.methods.routing import route, take_members
 from nearbound.methods.shortlist import MOST_RANKED, Scanning, Shortlist, restart, settle_all, sift
 from nearbound.metrics.base import Metric
@@ -26,20 +26,34 @@ from nearbound.stores.codes import Codes, build_codes, padded_to_groups
 from nearbound.stores.encoded import Encoded, EncodingSpace, encode, encode_rows
 from nearbound.stores.levels import choose_levels
 from nearbound.stores.product_frame import ProductFrame
-from nearbound.stores.tile import MOST_GROUPS, Hits
+from nearbound.stores.tile import Hits
 from nearbound.stores.values import Values, is_ordinary
 
 _SPAN_BYTES = 3 * 2**17  # codes that stay in cache while a batch of queries passes over them
 _HOPELESS = 0.3  # when the codes leave this share of the rows, the plain scan is faster
-_PRIMING_EFFORT = 0.3
-_NORM_BANDS = 16
+_PRIMING_EFFORT = 0.05
+_BAND_WIDTH = 0.02  # in the logarithm of the norm
 
 
 def _row_norms(values: Values, threads: int) -> np.ndarray:
     def norms(part: slice) -> np.ndarray:
-        return np.einsum("ij,ij->i", values.array[part], values.array[part], dtype=np.float64)
+        return np.sqrt(np.einsum("ij,ij->i", values.array[part], values.array[part], dtype=np.float64))
 
     return np.concatenate(run_slices(norms, len(values), 2**20 // values.dim, threads))
+
+
+def _cluster(
+    values: Values, metric: Metric, norms: np.ndarray | None, random: np.random.Generator, threads: int
+) -> Lists:
+    """Given `norms`, rows are ordered by narrow bands of norm first, and by cluster within each."""
+    clusters = math.isqrt(2 * len(values))
+    if norms is not None:
+        logarithms = np.log(norms + 1e-300)
+        low, high = np.quantile(logarithms, [0.001, 0.999])
+        bands = ((logarithms.clip(low, high) - low) / max(_BAND_WIDTH, (high - low) / 96)).astype(np.int64)
+        clusters = math.ceil(clusters * np.bincount(bands).max() ** 0.5 / len(values) ** 0.5)
+    clustering = Clustering.fit(values, metric, random.permutation(len(values))[: 32 * clusters], clusters, 4, threads)
+    return (clustering if norms is None else clustering.split(values, bands, threads)).lists(aligned=False)
 
 
 def _spans(codes: Codes, most: int) -> np.ndarray:
@@ -56,9 +70,9 @@ def _spans(codes: Codes, most: int) -> np.ndarray:
 def sift_lists(scan: Any, routes: Any, starts: Any, collector: Any) -> None:
     """Pass each list's queries over it. `starts` begins at the first of the lists in `routes.probes`."""
     for chosen in range(len(starts) - 1):
-        members, stop = routes.members[: take_members(routes, chosen)], starts[chosen + 1]
-        for first in range(starts[chosen], stop if len(members) else 0, MOST_GROUPS):
-            sift(scan, members, first, min(first + MOST_GROUPS, stop), collector)
+        count = take_members(routes, chosen)
+        if count:
+            sift(scan, routes.members[:count], starts[chosen], starts[chosen + 1], collector)
 
 
 @inner
@@ -117,7 +131,7 @@ class Scan(Method):
     def __init__(self, plain: PlainScan, codes: Codes, bound: Any, lists: Lists | None) -> None:
         self.plain, self.codes, self.bound, self.lists = plain, codes, bound, lists
         self.values, self.metric, self.count = plain.values, plain.metric, plain.count
-        self._spans = _spans(codes, max(codes.groups // 64, 16) if self.metric.uses_norms else MOST_GROUPS)
+        self._spans = _spans(codes, max(codes.groups // 64, 16) if self.metric.uses_norms else codes.groups)
         self._span_rows = GROUP * int(np.ptp(self._spans, axis=1).max())
         first_level = len(codes.rows) * (int(codes.frame.edges[1]) + 12)
         self.streamed_bytes = first_level
@@ -136,17 +150,12 @@ class Scan(Method):
         """Prepare the rows with as much care as the expected number of `queries` repays."""
         assert metric.geometry is not None
         random, count, lists = np.random.default_rng(seed), len(values), None
+        norms = _row_norms(values, threads) if metric.uses_norms else None
         if count >= 8192 and queries > 32 * math.sqrt(count):
-            clusters = math.isqrt(count) // (4 if metric.uses_norms else 1)
-            clustering = Clustering.fit(
-                values, metric, random.permutation(count)[: 40 * clusters], clusters, 4, threads
-            )
-            if metric.uses_norms:
-                clustering = clustering.split_by_norm(values, _NORM_BANDS, threads)
-            lists = clustering.lists(aligned=False)
+            lists = _cluster(values, metric, norms, random, threads)
             rows = lists.rows
         else:
-            rows = padded_to_groups(np.argsort(_row_norms(values, threads)) if metric.uses_norms else np.arange(count))
+            rows = padded_to_groups(np.arange(count) if norms is None else np.argsort(norms))
         frame = fit_frame(values, metric.geometry)
         if isinstance(frame, ProductFrame):
             frame = choose_levels(frame, values, rows[:count], queries, random)
@@ -163,7 +172,7 @@ class Scan(Method):
     def batch_size(self, k: int) -> int:
         if not self._prunes(k):
             return self.plain.batch_size(k)
-        return max(24, min(1024, 2**20 // (self.values.dim + 16 * k)))
+        return max(24, min(2048, 2**21 // (self.values.dim + 16 * k)))
 
     def start(self, queries: Values, collector: Any) -> Scanning:
         encoded = encode(self.codes.frame, queries, as_queries=True)
@@ -172,7 +181,7 @@ class Scan(Method):
             with np.errstate(over="ignore"):
                 limits = self.metric.key_limits(collector.radius, self.bound, encoded, self.codes.frame.unit)
                 shortlist.key_limits[:] = np.nextafter(limits.astype(np.float32), np.float32(np.inf))
-        measure = self.values.measure(self.metric, queries, 1, shortlist.rows.shape[1])
+        measure = self.values.measure(self.metric, queries, 1, FETCHED_AHEAD)
         return Scanning(self.codes, self.bound, encoded, shortlist, Hits.empty(len(queries)), measure)
 
     def _priming(self, lists: Lists, queries: Values, k: int) -> Any:

@@ -9,14 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import types
 
-from nearbound.collectors import offer_all
+from nearbound.methods.plain import FETCHED_AHEAD, offer_measured
 from nearbound.metrics.base import CostBound, key_interval, update_cost_limits
 from nearbound.runtime.instructions import GROUP
 from nearbound.runtime.jit import inner
 from nearbound.runtime.lanes import F32, Code, Pointer, Value, Variable, emitted, lowest_bit, prefetch_row
 from nearbound.stores.product_frame import BIAS_ROUNDING
-from nearbound.stores.tile import open_places, queries_at_once, score_first_level, score_next_level
-from nearbound.stores.values import measure_rows, widen
+from nearbound.stores.tile import MOST_MEMBERS, open_rows, score_column, score_level
 
 MOST_RANKED = 4096  # the largest k for which keeping the upper ends in order pays
 _LANES = 16
@@ -84,55 +83,65 @@ def _drop_losers(code: Code, shortlist: Any, query: Value) -> Value:
 
 
 @inner
-def settle(shortlist: Any, query: int, measure: Any, collector: Any) -> None:
-    """Give the query's remaining rows to the collector, with their true distances."""
-    count, rows = _drop_losers(shortlist, query), shortlist.rows[query]
-    for entry in range(min(count, 24)):
-        prefetch_row(measure.data, rows[entry])
-    widen(measure.queries, query, measure.widened)
-    measure_rows(measure, 1, rows, count)
-    offer_all(collector, query, rows, measure.distances[0], count)
-    shortlist.counts[query] = 0
+def _fetch_finalists(shortlist: Any, query: int, measure: Any) -> None:
+    for entry in range(min(_drop_losers(shortlist, query), FETCHED_AHEAD)):
+        prefetch_row(measure.data, shortlist.rows[query, entry])
+    prefetch_row(measure.queries.data, query)
+
+
+@inner
+def _settle(shortlist: Any, query: int, measure: Any, collector: Any) -> None:
+    """Give the query's rows to the collector, with their true distances."""
+    count, shortlist.counts[query] = shortlist.counts[query], 0
+    offer_measured(measure, query, shortlist.rows[query], count, collector)
     shortlist.measured[0] += count
 
 
 @inner
-def admit(shortlist: Any, query: int, row: int, lower: float, upper: float, measure: Any, collector: Any) -> None:
-    """Hold a row whose key is between `lower` and `upper`."""
-    count, room = shortlist.counts[query], shortlist.rows.shape[1]
-    shortlist.rows[query, count], shortlist.lowers[query, count] = row, lower
-    shortlist.counts[query] = count + 1
-    if shortlist.k > 0:
-        _insert_in_order(shortlist.uppers, query, upper)
-        shortlist.key_limits[query] = shortlist.uppers[query, shortlist.k - 1]
-    if count + 1 == room and _drop_losers(shortlist, query) > room * 3 // 4:
-        settle(shortlist, query, measure, collector)
+def settle_all(scan: Any, collector: Any) -> None:
+    count = len(scan.shortlist.counts)
+    for query in range(-1, count):
+        if query + 1 < count:
+            _fetch_finalists(scan.shortlist, query + 1, scan.measure)
+        if query >= 0:
+            _settle(scan.shortlist, query, scan.measure, collector)
+
+
+@inner
+def _admit_rows(scan: Any, query: int, group: int, costs: Any, collector: Any) -> None:
+    """Hold those rows of a fully scored hit that are still not ruled out."""
+    codes, bound, queries, shortlist, _, measure = scan
+    lanes, room = open_rows(codes, queries, query, group, shortlist.cost_limits, costs), shortlist.rows.shape[1]
+    while lanes:
+        lane = lowest_bit(lanes)
+        lanes &= lanes - 1
+        place = group * GROUP + lane
+        cost, slack = costs[lane], queries.slacks[query, -1] * codes.slacks[-1, place]
+        high = cost + slack + 3 * BIAS_ROUNDING * codes.biases[place] + queries.margins[query]
+        lower, upper = key_interval(bound, queries, query, place, np.float64(cost - slack), high)
+        count = shortlist.counts[query]
+        shortlist.rows[query, count], shortlist.lowers[query, count] = codes.rows[place], lower
+        shortlist.counts[query] = count + (lower <= shortlist.key_limits[query])
+        if shortlist.k > 0:
+            _insert_in_order(shortlist.uppers, query, upper)
+            shortlist.key_limits[query] = shortlist.uppers[query, shortlist.k - 1]
+        if count + 1 == room and _drop_losers(shortlist, query) > room * 3 // 4:
+            _settle(shortlist, query, measure, collector)
 
 
 @inner
 def sift(scan: Any, members: Any, first: int, last: int, collector: Any) -> None:
     """Score the member queries against groups first..last-1, and hold the rows that are not ruled out."""
-    codes, bound, queries, shortlist, hits, measure = scan
-    limits, final, height = shortlist.cost_limits, len(codes.scales) - 1, queries_at_once(codes)
+    codes, bound, queries, shortlist, hits, _ = scan
     update_cost_limits(bound, queries, members, first, last, shortlist)
-    for start in range(0, len(members), height):
-        count = score_first_level(codes, queries, members[start : start + height], first, last, limits, hits)
-        for level in range(1, final + 1):
-            count = score_next_level(codes, queries, level, limits, hits, count)
-        for hit in range(count):
-            query, lanes = np.int64(hits.pairs[hit, 0]), open_places(codes, queries, limits, hits, hit)
-            while lanes:
-                lane = lowest_bit(lanes)
-                lanes &= lanes - 1
-                place = hits.pairs[hit, 1] * GROUP + lane
-                cost, slack = hits.costs[hit, lane], queries.slacks[query, final] * codes.slacks[final, place]
-                high = cost + slack + 3 * BIAS_ROUNDING * codes.biases[place] + queries.margins[query]
-                lower, upper = key_interval(bound, queries, query, place, np.float64(cost - slack), high)
-                if lower <= shortlist.key_limits[query]:
-                    admit(shortlist, query, codes.rows[place], lower, upper, measure, collector)
-
-
-@inner
-def settle_all(scan: Any, collector: Any) -> None:
-    for query in range(len(scan.shortlist.counts)):
-        settle(scan.shortlist, query, scan.measure, collector)
+    for start in range(0, len(members), MOST_MEMBERS):
+        some, group = members[start : start + MOST_MEMBERS], first
+        while group < last:
+            for slot in range(score_column(codes, queries, some, group, last, shortlist.cost_limits, hits)):
+                level = 1
+                while hits.counts[slot] and level < len(codes.scales):
+                    score_level(codes, queries, level, group, shortlist.cost_limits, hits, slot)
+                    level += 1
+                for hit in range(hits.counts[slot]):
+                    _admit_rows(scan, np.int64(hits.queries[slot, hit]), group, hits.costs[slot, hit], collector)
+                group += 1

@@ -10,17 +10,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import types
 
-from nearbound.collectors import offer_all
 from nearbound.methods.kmeans import cheapest
+from nearbound.methods.plain import FETCHED_AHEAD, offer_measured
 from nearbound.methods.routing import reach
 from nearbound.runtime.jit import inner
 from nearbound.runtime.lanes import F32, I32, I64, Code, Pointer, Value, Variable, emitted, lowest_bit, prefetch_row
 from nearbound.stores.encoded import encode_rows
 from nearbound.stores.nibbles import estimate, query_shift
-from nearbound.stores.values import measure_rows, widen
 
 LANES = 16
 DOORS = 4  # hubs of each tier that a walk passes through
+FIRST_ROWS = 8  # that a fine hub leads to
 _EXPANDED = -(2**31)
 _CAREFUL_HOPS = 2  # early hops change the best node so much that working ahead would be wasted
 WALKS, HOPS, ESTIMATES, MEASURED = range(4)
@@ -86,13 +86,13 @@ def _below(code: Code, costs: Pointer, count: Value, limit: Value) -> Value:
 
 @inner
 def _gather(walk: Any, neighbours: Any, mark: int, fresh: Any, count: int) -> int:
-    """Append the neighbours that this walk has not met, and start fetching their codes."""
+    """Append the neighbours that this walk has not met, which must be distinct, and start fetching their codes."""
     first = count
     for node in neighbours:
         fresh[np.uint64(count)] = node
         count += walk.seen[np.uint32(node)] != mark
-        walk.seen[np.uint32(node)] = mark
     for n in range(first, count):
+        walk.seen[np.uint32(fresh[n])] = mark
         prefetch_row(walk.links.nibbles.codes, fresh[n])
         prefetch_row(walk.links.nibbles.terms, fresh[n])
     return count
@@ -117,11 +117,11 @@ def _enter(walk: Any, mark: int, shift: float) -> int:
             walk.estimates[n] = np.inf
         found = 0
         for _ in range(min(DOORS, count)):
-            best = min(cheapest(walk.estimates[:count]), count - 1)
+            best = cheapest(walk.estimates[:count])
             walk.estimates[best] = np.inf
             found = _gather(
                 walk,
-                links.edges[walk.fresh[side, best], : 8 if side else links.edges.shape[1]],
+                links.edges[walk.fresh[side, best], : FIRST_ROWS if side else links.edges.shape[1]],
                 mark,
                 walk.fresh[1 - side],
                 found,
@@ -195,7 +195,7 @@ def _choose_finalists(walk: Any) -> int:
     while count < len(walk.costs) and walk.costs[count] <= limit and walk.nodes[count] != -1:
         walk.finalists[count] = walk.links.rows[walk.nodes[count] & ~_EXPANDED]
         count += 1
-    for n in range(min(count, 24)):
+    for n in range(min(count, FETCHED_AHEAD)):
         prefetch_row(walk.measure.data, walk.finalists[n])
     return count
 
@@ -203,10 +203,9 @@ def _choose_finalists(walk: Any) -> int:
 @inner
 def search_graph(walk: Any, query: int, collector: Any) -> None:
     walk.picks[0] = query
+    prefetch_row(walk.measure.queries.data, query + 1)
     encode_rows(walk.links.nibbles.frame, walk.measure.queries, walk.picks, True, walk.space, walk.query)
     _explore(walk)
     count = _choose_finalists(walk)
-    widen(walk.measure.queries, query, walk.measure.widened)
-    measure_rows(walk.measure, 1, walk.finalists, count)
-    offer_all(collector, query, walk.finalists, walk.measure.distances[0], count)
+    offer_measured(walk.measure, query, walk.finalists, count, collector)
     walk.counters[MEASURED] += count

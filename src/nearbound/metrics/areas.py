@@ -8,14 +8,15 @@ import math
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+from numba import types
 
 from nearbound.metrics.base import Geometry, Metric, key_interval, update_cost_limits
 from nearbound.metrics.pairs import Pairs
 from nearbound.metrics.products import cosine, squared_gap
 from nearbound.runtime.elementary import each_lane
 from nearbound.runtime.instructions import GROUP
-from nearbound.runtime.jit import frozen, inner
-from nearbound.runtime.lanes import Value
+from nearbound.runtime.jit import frozen
+from nearbound.runtime.lanes import F32, F64, Code, Pointer, Value, Variable, emitted
 
 _TEN_DEGREES = math.radians(10)
 _SIN_10, _COS_10 = math.sin(_TEN_DEGREES), math.cos(_TEN_DEGREES)  # cos 10° is also sin 100°
@@ -24,73 +25,81 @@ _CHORD_AT_80 = 2 * math.sin(math.radians(40))
 # one more term, sized to reach π at chord 2, an upper bound.
 _C3, _C5, _C7 = 1 / 24, 3 / 640, 5 / 7168
 _C9_UPPER = (math.pi - 2 - 8 * _C3 - 32 * _C5 - 128 * _C7) / 512
+_TOGETHER = 16  # queries whose limits are found at once
 _ROUNDING = 1e-6  # covers rounding keys to float32, and the reported angle's error near 0
 
 
 class AreaBound(NamedTuple):
-    norms: np.ndarray  # (places,) float64, divided by `typical_norm` so that keys fit float32
+    norms: np.ndarray  # (places,) float64, times `shrink` so that keys fit float32
     norm_ranges: np.ndarray  # (groups, 2) float64: the least and greatest in each group
-    typical_norm: float
-    unit: float  # what the codes multiply 1 - cos by
+    shrink: float
+    chord_unit: float  # the squared chord for a cost of 1
     triangle: bool
     sector: bool
 
 
-@inner
-def _area(bound: Any, chord: float, product: float, gap: float, upper: bool) -> float:
+def _area(bound: Any, chord: Value, product: Value, gap: Value, upper: bool) -> Value:
     """A bound on the area at this chord, for norms with this product and difference. It rises with the chord.
 
     The sine peaks at θ = 80°, so the lower bound caps it at sin 100° and the upper one keeps it at 1.
     """
-    square, area = chord * chord, 1.0
-    if bound.triangle:
-        sine = chord * math.sqrt(max(1 - square / 4, 0.0)) * _COS_10 + (1 - square / 2) * _SIN_10
-        sine = 1.0 if chord > _CHORD_AT_80 else sine
-        area = product * (sine if upper else min(sine, _COS_10)) / 2
-    if bound.sector:
-        last = _C7 + square * _C9_UPPER if upper else _C7
-        angle = chord * (1 + square * (_C3 + square * (_C5 + square * last))) + _TEN_DEGREES
-        radius = math.sqrt(gap * gap + product * square) + gap
-        area *= radius * radius * angle / 2
+    square = chord * chord
+    sine = chord * (1 - square * 0.25).at_least(0).sqrt() * _COS_10 + (1 - square * 0.5) * _SIN_10
+    triangle = product * (chord > _CHORD_AT_80).choose(1, sine).at_most(1 if upper else _COS_10) * 0.5
+    last = square * _C9_UPPER + _C7 if upper else _C7
+    angle = chord * (1 + square * (_C3 + square * (_C5 + square * last))) + _TEN_DEGREES
+    radius = (gap * gap + product * square).sqrt() + gap
+    area = bound.triangle.choose(triangle, 1) * bound.sector.choose(radius * radius * angle * 0.5, 1)
     return area * (1 + _ROUNDING if upper else 1 - _ROUNDING)
 
 
-@inner
-def _chord(bound: Any, cost: float) -> float:
-    return math.sqrt(min(max(2 * cost / bound.unit, 0.0), 4.0))
+@emitted(types.UniTuple(types.float32, 2))
+def _area_interval(code: Code, bound: Any, queries: Any, query: Value, place: Value, low: Value, high: Value) -> Any:
+    a, b = queries.norms[query] * bound.shrink, bound.norms[place]
+    gap, doubt = abs(a - b), (a + b) * 1e-11
+    costs = (low - queries.margins[query], high)
+    chords = [((cost + queries.offsets[query]) * bound.chord_unit).at_least(0).at_most(4).sqrt() for cost in costs]
+    least = _area(bound, chords[0], a * b, (gap - doubt).at_least(0), upper=False)
+    most = (bound.triangle & (a * b).equals(0)).choose(np.inf, _area(bound, chords[1], a * b, gap + doubt, upper=True))
+    return least.to(F32), (most + 1e-37).to(F32)
+
+
+@emitted()
+def _bisect_chords(
+    code: Code, bound: Any, queries: Any, members: Pointer, first: Value, last: Value, shortlist: Any
+) -> None:
+    shortest, longest = Variable(code.constant(np.inf, F64)), Variable(code.constant(0, F64))
+    with code.loop(first, last) as group:
+        shortest.value = shortest.value.at_most(bound.norm_ranges[2 * group])
+        longest.value = longest.value.at_least(bound.norm_ranges[2 * group + 1])
+    with code.loop(0, members.shape[0], _TOGETHER) as start:
+        some = [members[(start + n).at_most(members.shape[0] - 1)] for n in range(_TOGETHER)]
+        norms, offsets, margins, limits = (
+            code.vector([array[query] for query in some]).to(F64)
+            for array in (queries.norms, queries.offsets, queries.margins, shortlist.key_limits)
+        )
+        a = norms * bound.shrink
+        gap = ((shortest.value - a).at_least(a - longest.value) - (a + longest.value) * 1e-11).at_least(0)
+        chord, step = Variable(code.constant(2, F64, _TOGETHER)), Variable(code.constant(1, F64))
+        with code.loop(0, 10):
+            trial = chord.value - step.value
+            chord.value = (_area(bound, trial, a * shortest.value, gap, upper=False) > limits).choose(
+                trial, chord.value
+            )
+            step.value *= 0.5
+        cost = chord.value * chord.value * ((1 + _ROUNDING) / bound.chord_unit) - offsets * (1 - _ROUNDING) + margins
+        for n, query in enumerate(some):
+            shortlist.cost_limits[query] = cost.to(F32)[n]
 
 
 @key_interval.of(AreaBound)
-def _area_interval(bound: Any, queries: Any, query: Any, place: Any, low: Any, high: Any) -> Any:
-    a, b = queries.norms[query] / bound.typical_norm, bound.norms[place]
-    gap, doubt, offset = abs(a - b), (a + b) * 1e-11, queries.offsets[query]
-    least = _area(bound, _chord(bound, low + offset - queries.margins[query]), a * b, max(gap - doubt, 0.0), False)
-    most = _area(bound, _chord(bound, high + offset), a * b, gap + doubt, True)
-    if bound.triangle and a * b == 0:
-        most = np.inf
-    return np.float32(least), np.float32(most + 1e-37)
+def _keys(bound: Any, queries: Any, query: Any, place: Any, low: Any, high: Any) -> Any:
+    return _area_interval(bound, queries, query, place, low, high)
 
 
 @update_cost_limits.of(AreaBound)
-def _bisect_chords(bound: Any, queries: Any, members: Any, first: Any, last: Any, shortlist: Any) -> Any:
-    shortest, longest = np.inf, 0.0
-    for group in range(first, last):
-        shortest, longest = min(shortest, bound.norm_ranges[group, 0]), max(longest, bound.norm_ranges[group, 1])
-    chords, inverse = shortlist.cost_limits, 1 / bound.typical_norm
-    for query in members:
-        chords[query] = 2.0
-    # Members are the inner loop, so that the processor overlaps their square roots.
-    step = 1.0
-    for _ in range(9):
-        for query in members:
-            a, chord = queries.norms[query] * inverse, chords[query] - step
-            gap = max(max(shortest - a, a - longest) - (a + longest) * 1e-11, 0.0)
-            too_far = _area(bound, chord, a * shortest, gap, False) > shortlist.key_limits[query]
-            chords[query] = chord + step * (not too_far)
-        step /= 2
-    for query in members:
-        cost = chords[query] * chords[query] / 2 * bound.unit
-        chords[query] = cost * (1 + _ROUNDING) - queries.offsets[query] * (1 - _ROUNDING) + queries.margins[query]
+def _limits(bound: Any, queries: Any, members: Any, first: Any, last: Any, shortlist: Any) -> Any:
+    _bisect_chords(bound, queries, members, first, last, shortlist)
 
 
 class _Area(Metric):
@@ -116,10 +125,10 @@ class _Area(Metric):
         typical = float(np.median(norms[norms > 0])) if norms.any() else 1.0
         groups = (norms / typical).reshape(-1, GROUP)
         ranges = np.stack([groups.min(axis=1), groups.max(axis=1)], axis=1)
-        return AreaBound(frozen(groups.ravel()), frozen(ranges), typical, unit, self.triangle, self.sector)
+        return AreaBound(frozen(groups.ravel()), frozen(ranges), 1 / typical, 2 / unit, self.triangle, self.sector)
 
     def key_limits(self, radius: float, bound: Any, queries: Any, unit: float) -> np.ndarray:
-        return np.full(len(queries.norms), radius / bound.typical_norm ** (2 * (self.triangle + self.sector)))
+        return np.full(len(queries.norms), radius * bound.shrink ** (2 * (self.triangle + self.sector)))
 
 
 class TriangleArea(_Area):

@@ -216,8 +216,9 @@ class Pointer:
         builder = self.code.builder
         builder.store(value.ir, builder.bitcast(self.ir, value.ir.type.as_pointer()), align=1)
 
-    def prefetch(self) -> None:
-        self.code.call("llvm.prefetch.p0", VOID, self.view(I8), I32(0), I32(3), I32(1))
+    def prefetch(self, soon: bool = True) -> None:
+        """Start loading into the nearest cache, or the one behind it. Any address is safe."""
+        self.code.call("llvm.prefetch.p0", VOID, self.view(I8), I32(0), I32(3 if soon else 2), I32(1))
 
 
 class Variable:
@@ -247,6 +248,10 @@ class Code:
             return number
         number = float(number) if element in _FLOAT_BITS else number
         return Value(self, _typed(element, lanes)(number if lanes is None else [number] * lanes))
+
+    def scratch(self, element: Any, count: int) -> Pointer:
+        """Space on the stack."""
+        return Pointer(self, cgutils.alloca_once(self.builder, element, count), element)
 
     def vector(self, numbers: Sequence[Value]) -> Value:
         return joined([number.spread(1) for number in numbers])

@@ -15,7 +15,7 @@ _MOST_ROTATED_DIMS = 1600  # past this, finding the axes takes seconds that Ctrl
 _TRIAL_QUERIES = 48
 _SHARES = (1 / 24, 1 / 16, 1 / 10, 1 / 8, 1 / 6, 1 / 5, 1 / 4, 1 / 3, 2 / 5, 1 / 2, 3 / 5, 2 / 3, 3 / 4, 5 / 6)
 # Work on one group for one query, in dimensions scored by a full tile.
-_TILE_OVERHEAD, _HIT_OVERHEAD, _HIT_RATE = 24, 120, 3.0
+_TILE_OVERHEAD, _HIT_OVERHEAD, _HIT_RATE = 20, 200, 2.0
 ROTATION_WORK = 4  # a float32 multiply-add, in byte multiply-adds
 
 
@@ -58,15 +58,10 @@ def choose_levels(
     rows = frame.place(values.array[order[groups[:, None] * GROUP + np.arange(GROUP)].ravel()])
     places = random.integers(0, count, _TRIAL_QUERIES)
     trial, rotation = frame.place(values.array[order[places]], as_queries=True), None
-    limits = np.minimum(
-        np.partition(_costs(frame, trial, rows), 1 + 25 * len(rows) // count, axis=1)[:, 1 + 25 * len(rows) // count],
-        [
-            np.sort(_costs(frame, query[None], frame.place(values.array[order[max(0, place - 256) : place + 256]]))[0])[
-                8
-            ]
-            for query, place in zip(trial, places, strict=True)
-        ],
-    )
+    # A query's limit is about its third best among the rows stored around it, or among a sample where they are unlike it.
+    around = (frame.place(values.array[order[max(0, place - 256) : place + 256]]) for place in places)
+    nearby = [np.sort(_costs(frame, query[None], window)[0])[3] for query, window in zip(trial, around, strict=True)]
+    limits = np.minimum(nearby, np.sort(_costs(frame, trial, rows), axis=1)[:, 1 + 25 * len(rows) // count])
     if rotates:
         fitted = frame.place(values.array[:: max(1, count // min(16 * dim, 2**23 // dim))])
         lengths = np.linalg.norm(fitted, axis=1, keepdims=True)
@@ -74,8 +69,8 @@ def choose_levels(
         trial, rows = trial @ rotation.astype(np.float32), rows @ rotation.astype(np.float32)
     edges = sorted({round(dim * share / VECTOR) * VECTOR for share in _SHARES} & set(range(VECTOR, dim - VECTOR + 1)))
     rates = _hit_rates(frame, trial, rows, edges, limits)
-    # Each level costs 8 bytes a row, and all of the codes stay within 30% of float32 rows.
-    most_cuts = max(1, min(3, int(0.2 * dim - 16) // 8))
+    # Each level costs 8 bytes a row, and the codes and values together stay within 130% of float32 rows.
+    most_cuts = max(1, min(3, int((4.2 - min(values.array.itemsize, 4)) * dim - 17) // 8))
     options = [(*cuts, dim) for n in range(1, most_cuts + 1) for cuts in itertools.combinations(edges, n)]
     best = min(options, key=lambda option: _work(option, rates) * 1.02 ** len(option))
     setup = ROTATION_WORK * dim * dim * (1 / queries + 1 / count) if rotates else 0

@@ -19,7 +19,7 @@ from nearbound.metrics.base import Geometry
 from nearbound.runtime import instructions
 from nearbound.runtime.instructions import BLOCK_STEPS, ROW_NORM_LIMIT
 from nearbound.runtime.jit import frozen, inner
-from nearbound.runtime.lanes import F32, F64, I8, I32, Code, Pointer, Value, Variable, emitted
+from nearbound.runtime.lanes import F32, F64, I8, I32, Code, Pointer, Value, Variable, emitted, prefetch_row
 from nearbound.stores.encoded import VECTOR, encode_rows
 from nearbound.stores.values import widen
 from nearbound.transforms.linear import PANEL, as_panels, multiply
@@ -188,6 +188,7 @@ def _encode_products(frame: Any, rows: Any, picks: Any, as_queries: Any, space: 
     for first in range(0, len(picks), block):
         count = min(block, len(picks) - first)
         for n in range(count):
+            prefetch_row(rows.data, picks[min(first + n + 1, len(picks) - 1)])
             widen(rows, picks[first + n], space.widened)
             _place(frame, space.widened, as_queries, space.floats[0, n], out, first + n)
         multiply(space.floats[0], count, frame.rotation, space.floats[1])

@@ -1,6 +1,8 @@
 """Scores queries against groups of byte codes in registers, and lists the groups that may hold a wanted row."""
 
-from collections.abc import Sequence
+import functools
+import itertools
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,20 +15,22 @@ from nearbound.runtime.lanes import F32, I8, I32, I64, Code, Pointer, Value, Var
 from nearbound.stores.encoded import VECTOR
 from nearbound.stores.grid_frame import GapMaxGrid, GapSumGrid
 
-MOST_QUERIES = 6  # in one call of `score_first_level`
-MOST_GROUPS = 256
+MOST_MEMBERS = 192  # queries that pass over a column together
+_FEW_STEPS = 12  # after a first level this short, a branch around the hits is cheaper than writing them all
+_WIDEST = 4  # groups in a column
 
 
 class Hits(NamedTuple):
-    """Pairs of a query and a group in which some row is not yet ruled out."""
+    """For each group of a column, the queries for which some of its rows are not yet ruled out."""
 
-    costs: np.ndarray  # (room, GROUP) float32: estimates after the levels scored so far
-    pairs: np.ndarray  # (room, 2) int32: query and group
+    costs: np.ndarray  # (_WIDEST, room, GROUP) float32: estimates after the levels scored so far
+    queries: np.ndarray  # (_WIDEST, room) int32
+    counts: np.ndarray  # (_WIDEST,) int64
 
     @classmethod
-    def empty(cls, queries: int, groups: int = MOST_GROUPS) -> "Hits":
-        room = min(queries, MOST_QUERIES) * groups + 1
-        return cls(aligned_zeros((room, GROUP), np.float32), np.empty((room, 2), np.int32))
+    def empty(cls, queries: int) -> "Hits":
+        shape = _WIDEST, min(queries, MOST_MEMBERS) + 1
+        return cls(aligned_zeros((*shape, GROUP), np.float32), np.empty(shape, np.int32), np.zeros(_WIDEST, np.int64))
 
 
 class _Minima(Portable):
@@ -77,12 +81,21 @@ class Level:
     def __init__(self, code: Code, codes: Any, queries: Any, number: Value | int) -> None:
         self.code, self.codes, self.queries, self.number = code, codes, queries, number
         self.pairing = _pairing(codes.frame)
+        self._ahead: tuple[Variable, Value] | None = None
         self.first_step = codes.frame.edges[number] // 4
         self.steps = (codes.frame.edges[number + 1] + 3) // 4 - self.first_step
         self.bytes = codes.bytes + self.first_step * 4 * codes.biases.shape[0]
 
     def group_bytes(self, group: Value) -> Pointer:
         return self.bytes + group * self.steps * 64
+
+    def fetch_after(self, groups: Sequence[Value], members: Value) -> None:
+        """While the members pass over these groups, fetch the next ones from memory, a little at each step."""
+        tiles = (members + self.pairing.tile[0] - 1) // self.pairing.tile[0]
+        self._ahead = (
+            Variable(self.steps * 64 * (groups[-1] + 1)),
+            (self.code.constant(64 * len(groups)) // tiles + 1).at_most(64),
+        )
 
     def _sums(self, members: Sequence[Value], groups: Sequence[Value], start: Value, stop: Value) -> list[Value]:
         code, pairing = self.code, self.pairing
@@ -95,6 +108,10 @@ class Level:
         banks = [[Variable(value if way == 0 else value ^ value) for value in starts] for way in range(ways)]
 
         def add(bank: list[Variable], step: Value) -> None:
+            if self._ahead:
+                offset, pace = self._ahead
+                (self.bytes + offset.value).prefetch(soon=False)
+                offset.value += pace
             vectors = [(row + step * 64).load(64) for row in rows]
             for n, word in enumerate(words):
                 spread = word[step].spread(GROUP).view(I8)
@@ -114,7 +131,7 @@ class Level:
         return [pairing.finish(total.value) for total in banks[0]]
 
     def costs(self, members: Sequence[Value], groups: Sequence[Value], before: Sequence[Pointer]) -> list[Value]:
-        """Each member's estimates for each group, member by member, given each group's before this level."""
+        """Each member's estimates for each group, member by member, given where they are from before this level."""
         if self.pairing.narrow_sums:
             totals = [Variable(self.code.constant(0, I32, GROUP)) for _ in members for _ in groups]
             with self.code.loop(0, self.steps, BLOCK_STEPS) as start:
@@ -128,8 +145,7 @@ class Level:
             (next(sums).to(F32) * self._terms(self.codes.scales, group)).times_plus(
                 -self.queries.scales.row(query)[self.number], cost.load(GROUP)
             )
-            for query in members
-            for group, cost in zip(groups, before, strict=True)
+            for (query, group), cost in zip(itertools.product(members, groups), before, strict=True)
         ]
 
     def _terms(self, array: Pointer, group: Value) -> Value:
@@ -138,81 +154,93 @@ class Level:
     def lowest(self, query: Value, group: Value, costs: Value) -> Value:
         return self._terms(self.codes.slacks, group).times_plus(-self.queries.slacks.row(query)[self.number], costs)
 
-    def keep(self, query: Value, group: Value, costs: Value, limits: Pointer, hits: Any, count: Variable) -> None:
-        """Write the hit in any case and count it only if it is one, which costs less than a branch."""
-        place = count.value
-        (hits.costs + place * GROUP).store(costs)
-        hits.pairs.view(I64)[place] = query | (group << 32)
-        count.value = place + (self.lowest(query, group, costs) <= limits[query]).mask().differs(0).to(I64)
+    def is_open(self, query: Value, group: Value, costs: Value, limits: Pointer) -> Value:
+        """A bit for each row that the query's limit does not rule out."""
+        return (self.lowest(query, group, costs) <= limits[query]).mask()
 
-    def each_tile(self, members: Pointer, first: Value, last: Value, use: Any) -> None:
-        """Call `use(query, group, costs)` for every member and each of groups first..last-1."""
-        code, (tall, wide) = self.code, self.pairing.tile
-        done: Any = 0
-        for height in dict.fromkeys((tall, 2, 1)):
-            stop = done + (members.shape[0] - done) // height * height
-            with code.loop(done, stop, height) as member:
-                queries = [members[member + n].to(I64) for n in range(height)]
-                start = first
-                for width in dict.fromkeys((wide, 1)):
-                    end = start + (last - start) // width * width
-                    with code.loop(start, end, width) as group:
-                        groups = [group + n for n in range(width)]
-                        costs = iter(self.costs(queries, groups, [self.codes.biases + g * GROUP for g in groups]))
-                        for query in queries:
-                            for each in groups:
-                                use(query, each, next(costs))
-                    start = end
+    def each_tile(self, count: Value, heights: Sequence[int]) -> Iterator[list[Value]]:
+        """Emit loops over range(count), as many at a time as each height in turn. Yields the numbers."""
+        done = self.code.constant(0)
+        for height in dict.fromkeys(heights):
+            stop = done + (count - done) // height * height
+            with self.code.loop(done, stop, height) as first:
+                yield [first + n for n in range(height)]
             done = stop
 
+    def first_costs(self, members: Pointer, groups: list[Value]) -> Iterator[tuple[Value, list[Value]]]:
+        """Emit a loop over the members. Yields each query with its estimates for the groups."""
+        for numbers in self.each_tile(members.shape[0], (self.pairing.tile[0], 2, 1)):
+            queries = [members[n].to(I64) for n in numbers]
+            costs = self.costs(queries, groups, [self.codes.biases + group * GROUP for group in groups] * len(queries))
+            for n, query in enumerate(queries):
+                yield query, costs[n * len(groups) : (n + 1) * len(groups)]
+
+
+class _Bucket:
+    """Emits writes to one group's hits."""
+
+    def __init__(self, code: Code, hits: Any, number: Value | int) -> None:
+        self.costs, self.queries = hits.costs + hits.queries.shape[1] * number * GROUP, hits.queries.row(number)
+        self.count = Variable(code.constant(0))
+
+    def keep(self, query: Value, costs: Value, open_rows: Value) -> None:
+        """Write the hit in any case and count it only if it is one, which costs less than a branch."""
+        place = self.count.value
+        (self.costs + place * GROUP).store(costs)
+        self.queries[place] = query.to(I32)
+        self.count.value = place + open_rows.differs(0).to(I64)
+
 
 @emitted(types.int64)
-def queries_at_once(code: Code, codes: Any) -> Value:
-    return code.constant(_pairing(codes.frame).tile[0])
-
-
-@emitted(types.int64)
-def score_first_level(
+def score_column(
     code: Code, codes: Any, queries: Any, members: Pointer, first: Value, last: Value, limits: Pointer, hits: Any
 ) -> Value:
-    """List the members' hits among groups first..last-1, and return how many there are."""
-    level, count = Level(code, codes, queries, 0), Variable(code.constant(0))
-    level.each_tile(
-        members, first, last, lambda query, group, costs: level.keep(query, group, costs, limits, hits, count)
-    )
-    return count.value
+    """Score the first level of a column of groups that starts at `first`, fill its hits, and return its width."""
+    level = Level(code, codes, queries, 0)
+    wide = level.pairing.tile[1]
+    width = (last - first >= wide).choose(code.constant(wide), 1)
+    for case in dict.fromkeys((wide, 1)):
+        with code.when(width.equals(case)):
+            groups, buckets = [first + n for n in range(case)], [_Bucket(code, hits, n) for n in range(case)]
+            level.fetch_after(groups, members.shape[0])
+            for query, costs in level.first_costs(members, groups):
+                opens = [level.is_open(query, group, cost, limits) for group, cost in zip(groups, costs, strict=True)]
+                with code.when(functools.reduce(Value.__or__, opens).differs(0) | (level.steps > _FEW_STEPS)):
+                    for bucket, cost, open_rows in zip(buckets, costs, opens, strict=True):
+                        bucket.keep(query, cost, open_rows)
+            for n, bucket in enumerate(buckets):
+                hits.counts[n] = bucket.count.value
+    return width
 
 
-def _pair(hits: Any, hit: Value) -> tuple[Value, Value]:
-    return hits.pairs[2 * hit].to(I64), hits.pairs[2 * hit + 1].to(I64)
+@emitted()
+def score_level(
+    code: Code, codes: Any, queries: Any, number: Value, group: Value, limits: Pointer, hits: Any, slot: Value
+) -> None:
+    """Add a level to each hit of the group, whose place in its column is `slot`, and drop those that it rules out."""
+    level, bucket = Level(code, codes, queries, number), _Bucket(code, hits, slot)
+    level.fetch_after([group], hits.counts[slot])
+    for numbers in level.each_tile(hits.counts[slot], (4, 1)):
+        members = [bucket.queries[n].to(I64) for n in numbers]
+        costs = level.costs(members, [group], [bucket.costs + n * GROUP for n in numbers])
+        for query, cost in zip(members, costs, strict=True):
+            bucket.keep(query, cost, level.is_open(query, group, cost, limits))
+    hits.counts[slot] = bucket.count.value
 
 
 @emitted(types.int64)
-def score_next_level(
-    code: Code, codes: Any, queries: Any, number: Value, limits: Pointer, hits: Any, count: Value
+def open_rows(
+    code: Code, codes: Any, queries: Any, query: Value, group: Value, limits: Pointer, costs: Pointer
 ) -> Value:
-    """Add a level to each hit, drop those that it rules out, and return how many remain."""
-    level, kept = Level(code, codes, queries, number), Variable(code.constant(0))
-    with code.loop(0, count) as hit:
-        query, group = _pair(hits, hit)
-        level.keep(query, group, level.costs([query], [group], [hits.costs + hit * GROUP])[0], limits, hits, kept)
-    return kept.value
-
-
-@emitted(types.int64)
-def open_places(code: Code, codes: Any, queries: Any, limits: Pointer, hits: Any, hit: Value) -> Value:
-    """A bit for each row of a fully scored hit that its query's limit does not rule out."""
-    query, group = _pair(hits, hit)
-    level = Level(code, codes, queries, codes.scales.shape[0] - 1)
-    return (level.lowest(query, group, (hits.costs + hit * GROUP).load(GROUP)) <= limits[query]).mask()
+    """A bit for each row of a fully scored hit that the query's limit does not rule out."""
+    return Level(code, codes, queries, codes.scales.shape[0] - 1).is_open(query, group, costs.load(GROUP), limits)
 
 
 @emitted()
 def estimate_all(code: Code, codes: Any, queries: Any, members: Pointer, out: Pointer) -> None:
     """Write each member's first-level estimates for every place. Members are consecutive, and the first gets out[0]."""
-    first = members[0].to(I64)
-
-    def write(query: Value, group: Value, costs: Value) -> None:
-        (out.row(query - first) + group * GROUP).store(costs)
-
-    Level(code, codes, queries, 0).each_tile(members, code.constant(0), codes.biases.shape[0] // GROUP, write)
+    level, top = Level(code, codes, queries, 0), members[0].to(I64)
+    for groups in level.each_tile(codes.biases.shape[0] // GROUP, (level.pairing.tile[1], 1)):
+        for query, costs in level.first_costs(members, groups):
+            for group, cost in zip(groups, costs, strict=True):
+                (out.row(query - top) + group * GROUP).store(cost)
