@@ -6,13 +6,16 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from nearbound.index.functions import distance, pairwise, search
     from nearbound.index.index import Index
-    from nearbound.index.neighbors import Neighbors
+    from nearbound.index.neighbors import Items, Neighbors
+    from nearbound.loading import load
 
-__all__ = ["Index", "Neighbors", "distance", "pairwise", "search"]
+__all__ = ["Index", "Items", "Neighbors", "distance", "load", "pairwise", "search"]
 
 # Importing NumPy and Numba takes half a second, which `nearbound --help` should not wait for.
 _HOMES = {
     "Index": "index.index",
+    "Items": "index.neighbors",
+    "load": "loading",
     "Neighbors": "index.neighbors",
     "distance": "index.functions",
     "pairwise": "index.functions",

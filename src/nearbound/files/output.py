@@ -3,7 +3,6 @@
 import codecs
 import json
 import os
-import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -14,6 +13,8 @@ from typing import BinaryIO
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
+
+from nearbound.files.replacing import replacing
 
 
 def write_csv(batches: pa.RecordBatchReader, file: BinaryIO, separator: str = ",", excel: bool = False) -> None:
@@ -88,19 +89,8 @@ def check_destination(path: Path, inputs: Iterable[Path]) -> None:
 
 def write_table(batches: pa.RecordBatchReader, path: Path) -> None:
     """Write in the format that the extension names. The path holds the old file or the whole new one, never a part."""
-    target = path.resolve()
-    draft = target.with_name(f".nearbound-{os.urandom(6).hex()}.tmp")
-    with _writing(path):
-        try:
-            with draft.open("xb") as file:
-                if target.exists():
-                    shutil.copymode(target, draft)
-                WRITERS[path.suffix.lower()](batches, file)
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
+    with _writing(path), replacing(path) as file:
+        WRITERS[path.suffix.lower()](batches, file)
 
 
 @contextmanager

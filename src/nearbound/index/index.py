@@ -1,91 +1,367 @@
-"""The index: vectors prepared once and searched many times."""
+"""The index: vectors prepared once, searched many times, changed and saved."""
 
+import io
 import math
+import os
+import threading
+from collections.abc import Callable
 from numbers import Real
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from nearbound.index import changes
 from nearbound.index.arrays import as_array, as_matrix
-from nearbound.index.neighbors import Neighbors
-from nearbound.index.vectors import as_queries, owned, storage_type, whole_number
-from nearbound.methods import batches
-from nearbound.methods.plain import PlainScan
+from nearbound.index.ids import as_ids, is_one_id
+from nearbound.index.neighbors import Items, Neighbors
+from nearbound.index.snapshot import Settings, Snapshot
+from nearbound.index.vectors import as_queries, borrowed, storage_type, whole_number
+from nearbound.methods.batches import require_room
+from nearbound.methods.calibration import recalls
+from nearbound.methods.planner import METHODS, MOST_SAMPLES
 from nearbound.metrics import find_metric
+from nearbound.runtime.jit import aligned_zeros
+from nearbound.runtime.progress import report, reporting
 from nearbound.runtime.threads import thread_count
+from nearbound.stores.values import Values
 
-METHODS = ("auto", "scan", "plain")
-_FEWEST_ENCODED = 2**15  # values; fewer are searched faster without codes
+_VALUES_AT_ONCE = 2**23  # of stored rows that `similar` copies out as queries
+
+
+def _checked_recall(recall: Any) -> float:
+    if isinstance(recall, bool) or not isinstance(recall, Real) or not 0 < float(recall) <= 1:
+        raise ValueError(f"recall must be above 0 and at most 1, such as 0.95, not {recall!r}.")
+    return float(recall)
 
 
 class Index:
+    """Vectors with ids and metadata, ready to be searched. It is safe to use from many threads.
+
+    Args:
+        vectors: (n, dim) rows, which are copied. Without any, the first `add` sets the dimension.
+        metric: The name of a distance, such as "cosine" or "euclidean".
+        ids: Unique integers or strings; by default 0, 1, 2 and so on.
+        metadata: A dict of columns, a list of dicts, or a pandas, Polars or Arrow table.
+        recall: The least share of the true neighbours that searches find, on average. 1 is exact.
+        method: "auto" builds what pays. "partitions" and "graph" insist on one approximate method,
+            and "scan" and "plain" on an exact one, with or without byte codes.
+        dtype: A type to round the stored vectors to. By default they are kept exactly.
+        threads: How many to use; by default, all that this process may.
+        seed: The same data and seed give the same index.
+        p: The power of the "minkowski" metric.
+
+    >>> index = Index([[1, 0], [0, 1], [1, 1]], ids=["east", "north", "north-east"])
+    >>> index.search([2, 1.5], k=2).ids.tolist()
+    ['north-east', 'east']
+    """
+
     def __init__(
         self,
-        vectors: ArrayLike,
+        vectors: ArrayLike | None = None,
         metric: str = "cosine",
-        *,
-        p: float | None = None,
+        ids: Any = None,
+        metadata: Any = None,
         recall: float = 1.0,
         method: str = "auto",
         dtype: DTypeLike | None = None,
         threads: int | None = None,
         seed: int = 0,
+        *,
+        p: float | None = None,
     ) -> None:
-        self._metric, self._threads = find_metric(metric, p), threads
         if method not in METHODS:
             raise ValueError(f"Unknown method {method!r}. Choose one of: {', '.join(METHODS)}.")
-        seed, workers = whole_number(seed, "seed", 0), thread_count(threads)
         kept_as = None if dtype is None else storage_type(dtype)
-        self._values = values = owned(as_matrix(vectors, "vectors"), self._metric, kept_as, workers)
-        self._method: Any = PlainScan(values, self._metric)
-        pays = method == "auto" and len(values) >= 256 and len(values) * (values.dim + 24) >= _FEWEST_ENCODED
-        if self._metric.geometry and len(values) and (pays or method == "scan"):
-            from nearbound.methods.scan import Scan
+        settings = Settings(
+            find_metric(metric, p), _checked_recall(recall), method, kept_as, whole_number(seed, "seed", 0)
+        )
+        self._open(Snapshot(settings), threads)
+        if vectors is not None and not (isinstance(vectors, list | tuple) and not vectors):
+            self.add(as_matrix(vectors, "vectors"), ids, metadata)
+        elif any(given is not None and len(given) for given in (ids, metadata)):
+            raise ValueError("ids and metadata need vectors to belong to.")
 
-            self._method = Scan.build(values, self._metric, workers, seed)
+    def _open(self, state: Snapshot, threads: int | None) -> "Index":
+        thread_count(threads)
+        self._state, self._threads = state, threads
+        self._locks: dict[int, Any] = {}  # by process: a forked child must not inherit a held lock
+        return self
 
-    def __len__(self) -> int:
-        return len(self._values)
+    def _change(self, change: Callable[[Snapshot, int], Snapshot]) -> Snapshot:
+        with self._locks.setdefault(os.getpid(), threading.Lock()):
+            self._state = change(self._state, thread_count(self._threads))
+            return self._state
 
-    @property
-    def nbytes(self) -> int:
-        return self._values.array.nbytes + self._method.nbytes
+    # Searching
+
+    def search(
+        self,
+        queries: ArrayLike,
+        k: int = 10,
+        where: Any = None,
+        only: Any = None,
+        exclude: Any = None,
+        recall: float | None = None,
+        threads: int | None = None,
+    ) -> Neighbors:
+        """Find the k closest rows to each query.
+
+        Args:
+            queries: (m, dim) rows, or one vector.
+            k: How many neighbours to return for each query; fewer only if fewer rows are allowed.
+            where: A filter on the metadata: a dict, (column, operator, value) tuples, or a PyArrow expression.
+            only: Return none but these ids.
+            exclude: Return none of these ids.
+            recall: Overrides the index's. An exact index stays exact.
+            threads: Overrides the index's.
+
+        Returns:
+            Ids and true distances, both (m, k) or (k,), closest first. Ties go to the row stored first.
+        """
+        state = self._state
+        given = queries if type(queries) is np.ndarray and queries.dtype.kind == "f" else as_array(queries, "queries")
+        view = (
+            state.everything if where is None and only is None and exclude is None else state.view(where, only, exclude)
+        )
+        if type(k) is not int or not 0 < k <= view.count:
+            k = min(whole_number(k, "k", 1), view.count)
+        if type(recall) is not float or not 0 < recall <= 1:
+            recall = self._recall(recall)
+        if threads is None:
+            threads = self._threads
+        if k and given.shape in state.lone_shapes and (threads is None or type(threads) is int):
+            found = view.one(given, k, recall, threads)
+            if found:
+                return state.neighbors(*found) if given.ndim == 1 else state.neighbors(found[0][None], found[1][None])
+        workers = thread_count(threads)
+        rows, distances = view.nearest(self._queries(state, given, workers), k, recall, workers)
+        return state.neighbors(rows[0], distances[0]) if given.ndim == 1 else state.neighbors(rows, distances)
+
+    def similar(
+        self,
+        ids: Any = None,
+        k: int = 10,
+        where: Any = None,
+        only: Any = None,
+        exclude: Any = None,
+        recall: float | None = None,
+        threads: int | None = None,
+    ) -> Neighbors:
+        """Find the k closest other rows to stored ones: to all, in the order of `index.ids`, or to those given.
+
+        The other arguments are those of `search`; they choose among the neighbours, not among `ids`.
+        Where a filter allows k rows or fewer and one of `ids` is among them, every line is one shorter.
+        """
+        state, workers, recall = self._state, self._workers(threads), self._recall(recall)
+        view, own = state.view(where, only, exclude), state.live_rows() if ids is None else state.require(ids)
+        k = whole_number(k, "k", 1)
+        require_room(len(own) * min(k, view.count))
+        wide, parts = min(k + 1, view.count), []
+        order = state.locality_order(own)
+        step = _VALUES_AT_ONCE // (self.dim or 1)
+        for start in range(0, len(own), step):
+            with reporting(None, unless=len(own) <= step):
+                parts.append(view.nearest(state.values_at(own[order[start : start + step]]), wide, recall, workers))
+            report("Searching", start + len(parts[-1][0]), len(own))
+        rows, distances = np.empty((len(own), wide), np.int64), np.empty((len(own), wide))
+        for start in range(0, len(own), step):
+            rows[order[start : start + step]], distances[order[start : start + step]] = parts.pop(0)
+        # A row's own place is found by its number, since copies of it may come first or crowd it out.
+        others = rows != own[:, None]
+        if wide and (wide > k or not others.all()):
+            others[:, -1] &= ~others.all(axis=1)
+            rows, distances = (part[others].reshape(len(own), wide - 1) for part in (rows, distances))
+        return state.neighbors(rows[0], distances[0]) if is_one_id(ids) else state.neighbors(rows, distances)
+
+    def within(
+        self,
+        queries: ArrayLike,
+        radius: float,
+        where: Any = None,
+        only: Any = None,
+        exclude: Any = None,
+        recall: float | None = None,
+        threads: int | None = None,
+    ) -> Any:
+        """Find the rows whose distance is at most `radius`: `Neighbors` for one query, and a list of them for a batch."""
+        if isinstance(radius, bool) or not isinstance(radius, Real) or math.isnan(radius):
+            raise ValueError(f"radius must be a number, not {radius!r}.")
+        state, given, workers = self._state, as_array(queries, "queries"), self._workers(threads)
+        view, wanted = state.view(where, only, exclude), self._queries(state, given, workers)
+        found = [state.neighbors(*pair) for pair in view.within(wanted, float(radius), self._recall(recall), workers)]
+        return found if given.ndim == 2 else found[0]
+
+    def measure_recall(self, queries: ArrayLike, k: int = 10, **options: Any) -> float:
+        """The share of these queries' true k neighbours that `search`, given the same options, finds."""
+        frozen = object.__new__(type(self))._open(self._state, self._threads)
+        found, truth = (frozen.search(queries, k, **{**options, **extra}).distances for extra in ({}, {"recall": 1.0}))
+        if not len(truth) and truth.ndim == 2:
+            raise ValueError("measure_recall needs at least one query.")
+        return float(recalls(*np.atleast_2d(found, truth)).mean()) if truth.size else 1.0
+
+    def calibrate(self, queries: ArrayLike) -> None:
+        """Tune the effort behind each recall to queries like these. A few hundred or more give a tight margin.
+
+        Up to 2,000 of them are kept, and saved with the index, to calibrate it again whenever it refits.
+        """
+        matrix = as_matrix(queries, "queries")
+        if not len(matrix) or self.dim is None:
+            raise ValueError("calibrate needs at least one query, and an index that has held vectors.")
+
+        def change(state: Snapshot, threads: int) -> Snapshot:
+            picks = np.random.default_rng(state.settings.seed).permutation(len(matrix))[:MOST_SAMPLES]
+            samples = self._queries(state, matrix, threads)[picks]
+            return changes.calibrated(state, samples, threads) if state.settings.recall < 1 else state
+
+        self._change(change)
 
     def _workers(self, threads: int | None) -> int:
         return thread_count(self._threads if threads is None else threads)
 
-    def search(
-        self, queries: ArrayLike, k: int = 10, *, recall: float | None = None, threads: int | None = None
-    ) -> Neighbors:
-        given, k, threads = (
-            as_array(queries, "queries"),
-            min(whole_number(k, "k", 1), len(self)),
-            self._workers(threads),
-        )
-        wanted = as_queries(np.atleast_2d(given), self._values, self._metric, threads)
-        rows, distances = batches.nearest(self._method, wanted, k, threads)
-        return (
-            Neighbors(rows, distances, self._metric)
-            if given.ndim == 2
-            else Neighbors(rows[0], distances[0], self._metric)
-        )
+    def _recall(self, recall: float | None) -> float:
+        return self._state.settings.recall if recall is None else _checked_recall(recall)
 
-    def similar(self, ids: ArrayLike | None = None, k: int = 10, *, threads: int | None = None) -> Neighbors:
-        k = max(0, min(whole_number(k, "k", 1), len(self) - 1))
-        own = np.arange(len(self)) if ids is None else np.asarray(ids)
-        queries = self._values if ids is None else self._values[own.ravel()]
-        rows, distances = batches.nearest(self._method, queries, min(k + 1, len(self)), self._workers(threads))
-        keep = rows != own.reshape(-1, 1)
-        keep[:, -1:] &= ~keep.all(axis=1, keepdims=True)
-        return Neighbors(rows[keep].reshape(*own.shape, k), distances[keep].reshape(*own.shape, k), self._metric)
+    @staticmethod
+    def _queries(state: Snapshot, given: np.ndarray, threads: int) -> Values:
+        matrix, metric = np.atleast_2d(as_array(given, "queries")), state.settings.metric
+        return as_queries(matrix, borrowed(matrix[:0], metric) if state.blank is None else state.blank, metric, threads)
 
-    def within(self, queries: ArrayLike, radius: float, *, threads: int | None = None) -> Neighbors | list[Neighbors]:
-        if not isinstance(radius, Real) or math.isnan(radius):
-            raise ValueError(f"radius must be a number, not {radius!r}.")
-        given, threads = as_array(queries, "queries"), self._workers(threads)
-        wanted = as_queries(np.atleast_2d(given), self._values, self._metric, threads)
-        found = [
-            Neighbors(*pair, self._metric) for pair in batches.within(self._method, wanted, float(radius), threads)
-        ]
-        return found if given.ndim == 2 else found[0]
+    # Changing
+
+    def add(self, vectors: ArrayLike, ids: Any = None, metadata: Any = None) -> np.ndarray:
+        """Store new rows, or one vector, and return their ids. An id that is taken is an error.
+
+        Automatic ids count up from past the largest that the index has ever held.
+        """
+        return self._store(vectors, ids, metadata, replacing=False)
+
+    def upsert(self, vectors: ArrayLike, ids: Any, metadata: Any = None) -> np.ndarray:
+        """Like `add`, but a row replaces any with the same id, metadata included, and counts as stored last."""
+        if ids is None:
+            raise ValueError("upsert needs ids, to know which rows to replace.")
+        return self._store(vectors, ids, metadata, replacing=True)
+
+    def _store(self, vectors: ArrayLike, ids: Any, metadata: Any, replacing: bool) -> np.ndarray:
+        stored = np.empty(0, np.int64)
+
+        def change(state: Snapshot, threads: int) -> Snapshot:
+            nonlocal stored
+            state, stored = changes.added(state, vectors, ids, metadata, replacing, threads)
+            return state
+
+        self._change(change)
+        return stored
+
+    def remove(self, ids: Any = None, where: Any = None) -> int:
+        """Remove the rows with these ids, or those that match a filter, and return how many went.
+
+        Given both, a row goes only if it meets both. An id that is not in the index is an error.
+        """
+        gone = 0
+
+        def change(state: Snapshot, threads: int) -> Snapshot:
+            nonlocal gone
+            after = changes.removed(state, ids, where, threads)
+            gone = state.count - after.count
+            return after
+
+        self._change(change)
+        return gone
+
+    def compact(self) -> None:
+        """Refit now, which gives the speed and size of a fresh build. The index also does this by itself as it changes."""
+        self._change(changes.compacted)
+
+    # Looking inside
+
+    def get(self, ids: Any) -> Items:
+        """The vectors and metadata of these ids, in their order. One id gives a 1-d vector."""
+        state = self._state
+        rows, blank = state.require(ids), state.blank
+        if blank is None:
+            return Items(np.empty((0, 0)), None)
+        values = state.values_at(rows, blank.array.dtype).unpacked()
+        vectors = values.astype(bool) if blank.packed else values.copy()
+        return Items(vectors[0] if is_one_id(ids) else vectors, state.metadata_at(rows))
+
+    @property
+    def ids(self) -> np.ndarray:
+        """Every id, in stored order."""
+        state = self._state
+        return state.ids_at(state.live_rows())
+
+    def __len__(self) -> int:
+        return self._state.count
+
+    def __contains__(self, id: Any) -> bool:
+        try:
+            return is_one_id(id) and bool(self._state.find(as_ids(id))[0] >= 0)
+        except (TypeError, ValueError):
+            return False
+
+    @property
+    def dim(self) -> int | None:
+        """The number of dimensions, or None before the first vector."""
+        blank = self._state.blank
+        return None if blank is None else blank.dim
+
+    @property
+    def nbytes(self) -> int:
+        """The size of the vectors, ids, metadata and everything built to search them."""
+        from nearbound.index.saving import stored_bytes
+
+        return stored_bytes(self._state)
+
+    def describe(self) -> dict[str, Any]:
+        """The settings, what was built, and the size."""
+        state = self._state
+        metric, recall, method, _, seed = state.settings
+        columns = state.blank_metadata().schema if state.has_metadata else ()
+        return {
+            "rows": state.count,
+            "dim": self.dim,
+            "metric": metric.name,
+            "p": getattr(metric, "p", None),
+            "recall": recall,
+            "method": method,
+            "built": list(dict.fromkeys(name for s in state.segments for name in s.whole.planner.names)),
+            "stored_as": sorted({"bits" if s.values.packed else s.values.array.dtype.name for s in state.segments}),
+            "ids": state.id_kind,
+            "columns": {field.name: str(field.type) for field in columns},
+            "seed": seed,
+            "bytes": self.nbytes,
+        }
+
+    def __repr__(self) -> str:
+        facts = self.describe()
+        shape = f"{facts['rows']:,} x {facts['dim']}" if facts["dim"] else "empty"
+        promise = "exact" if facts["recall"] == 1 else f"recall {facts['recall']:g}"
+        built = " + ".join(facts["built"]) or "nothing built"
+        return f"<nearbound.Index: {shape}, {facts['metric']}, {promise}, {built}, {facts['bytes'] / 1e6:,.1f} MB>"
+
+    # Saving
+
+    def save(self, path: str | os.PathLike) -> None:
+        """Write one file, atomically. Removed rows are left out, which first refits the part that held them."""
+        from nearbound.files.replacing import replacing
+        from nearbound.index.saving import write_snapshot
+
+        with replacing(Path(path)) as file:
+            write_snapshot(file, self._change(changes.purged))
+
+    def __getstate__(self) -> tuple[bytes, int | None]:
+        from nearbound.index.saving import write_snapshot
+
+        write_snapshot(file := io.BytesIO(), self._change(changes.purged))
+        return file.getvalue(), self._threads
+
+    def __setstate__(self, saved: tuple[bytes, int | None]) -> None:
+        from nearbound.files.container import Container
+        from nearbound.index.saving import read_snapshot
+
+        data = aligned_zeros(len(saved[0]), np.uint8)
+        data[:] = np.frombuffer(saved[0], np.uint8)
+        data.flags.writeable = False
+        self._open(read_snapshot(Container(data, "The pickled index")), saved[1])

@@ -1,7 +1,7 @@
-"""The result of a search."""
+"""What an index returns."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -11,16 +11,34 @@ if TYPE_CHECKING:
     import pyarrow
 
 
+class Items(NamedTuple):
+    """Stored rows. `metadata` is None for an index without any."""
+
+    vectors: np.ndarray
+    metadata: "pyarrow.Table | None"
+
+
+class _Joined(NamedTuple):
+    """Stands in for a snapshot in a pickled result, which should not carry the whole index."""
+
+    table: Any
+
+    def metadata_at(self, rows: np.ndarray) -> Any:
+        return self.table
+
+
 class Neighbors:
     """Ids and distances, closest first: (queries, k) for a batch, or 1-d for one query.
 
     It unpacks as `ids, distances`.
     """
 
-    __slots__ = ("_metric", "distances", "ids")
+    __slots__ = ("_metric", "_rows", "_source", "distances", "ids")
 
-    def __init__(self, ids: np.ndarray, distances: np.ndarray, metric: Metric) -> None:
-        self.ids, self.distances, self._metric = ids, distances, metric
+    def __init__(
+        self, ids: np.ndarray, distances: np.ndarray, metric: Metric, source: Any = None, rows: Any = None
+    ) -> None:
+        self.ids, self.distances, self._metric, self._source, self._rows = ids, distances, metric, source, rows
 
     def __iter__(self) -> Iterator[np.ndarray]:
         return iter((self.ids, self.distances))
@@ -28,16 +46,34 @@ class Neighbors:
     def __repr__(self) -> str:
         return f"Neighbors(ids={self.ids!r}, distances={self.distances!r})"
 
+    def __reduce__(self) -> tuple:
+        return Neighbors, (self.ids, self.distances, self._metric, self._source and _Joined(self.metadata), self._rows)
+
     @property
     def similarities(self) -> np.ndarray:
-        """Larger is closer: 1 - distance for cosine, angular, hamming and jaccard; a·b for dot; else 1 / (1 + distance)."""
+        """Larger is closer.
+
+        It is 1 - distance for cosine, angular, hamming and jaccard, a·b for dot, and otherwise 1 / (1 + distance).
+        """
         return self._metric.similarity(self.distances)
 
+    @property
+    def metadata(self) -> "pyarrow.Table | None":
+        """A row for each neighbour, query by query, as it was at the time of the search. None if there is none."""
+        return self._source and self._source.metadata_at(self._rows.ravel())
+
     def to_table(self) -> "pyarrow.Table":
-        """One row for each neighbour: the query's position, the rank from 1, the id and the distance."""
+        """A row for each neighbour: the query's position, the rank from 1, the id, the distance and the metadata.
+
+        A metadata column named like one of the first four gets the prefix "metadata.".
+        """
         import pyarrow
 
-        query, rank = np.indices(np.atleast_2d(self.ids).shape).reshape(2, -1)
-        return pyarrow.table(
-            {"query": query, "rank": rank + 1, "id": self.ids.ravel(), "distance": self.distances.ravel()}
-        )
+        ids, distances = (np.asarray(part.cpu() if hasattr(part, "cpu") else part) for part in self)
+        query, rank = np.indices(np.atleast_2d(ids).shape).reshape(2, -1)
+        listed = pyarrow.array(ids.ravel(), pyarrow.large_string() if ids.dtype == object else None)
+        table = pyarrow.table({"query": query, "rank": rank + 1, "id": listed, "distance": distances.ravel()})
+        if (metadata := self.metadata) is not None:
+            for name, column in zip(metadata.column_names, metadata.columns, strict=True):
+                table = table.append_column(f"metadata.{name}" if name in table.column_names else name, column)
+        return table

@@ -66,20 +66,25 @@ def whole_number(value: Any, name: str, least: int) -> int:
     return operator.index(value)
 
 
-def _is_packed(matrix: np.ndarray, metric: Metric) -> bool:
+def is_packed(matrix: np.ndarray, metric: Metric) -> bool:
     return metric.name == "jaccard" or (metric.counts_matches and matrix.dtype == bool)
 
 
 def borrowed(matrix: np.ndarray, metric: Metric, packed: bool | None = None) -> Values:
     """The values, copied only where the layout needs it. Nothing is checked."""
-    if _is_packed(matrix, metric) if packed is None else packed:
+    if is_packed(matrix, metric) if packed is None else packed:
         return Values.of_bits(matrix)
     return Values(np.ascontiguousarray(matrix, np.uint8 if matrix.dtype == bool else None))
 
 
 def as_queries(matrix: np.ndarray, stored: Values, metric: Metric, threads: int, name: str = "queries") -> Values:
-    require_width(matrix, stored.dim)
+    require_comparable(matrix, stored, metric, name)
     require_all_valid(matrix, name, metric, threads)
+    return borrowed(matrix, metric, stored.packed)
+
+
+def require_comparable(matrix: np.ndarray, stored: Values, metric: Metric, name: str) -> None:
+    require_width(matrix, stored.dim, (f"The new {name}" if name == "vectors" else name, "the stored vectors"))
     if stored.packed and metric.name == "hamming" and matrix.dtype != bool:
         other = np.argwhere((matrix != 0) & (matrix != 1))
         if len(other):
@@ -88,7 +93,6 @@ def as_queries(matrix: np.ndarray, stored: Values, metric: Metric, threads: int,
                 f"Row {row} of {name} has {matrix[row, column]} in column {column}, "
                 "but the other vectors are boolean, so only 0 and 1 can be compared with them."
             )
-    return borrowed(matrix, metric, stored.packed)
 
 
 def _holds(dtype: np.dtype, part: np.ndarray) -> bool:
@@ -118,9 +122,9 @@ def storage_type(dtype: Any) -> np.dtype:
     return chosen
 
 
-def owned(matrix: np.ndarray, metric: Metric, dtype: np.dtype | None, threads: int) -> Values:
+def owned(matrix: np.ndarray, metric: Metric, dtype: np.dtype | None, packed: bool, threads: int) -> Values:
     """A checked copy that holds the values exactly, unless `dtype` rounds them."""
-    if _is_packed(matrix, metric):
+    if packed:
         require_all_valid(matrix, "vectors", metric, threads)
         return Values.of_bits(matrix)
     copy = aligned_zeros(matrix.shape, narrowest_type(matrix, metric) if dtype is None else dtype)
@@ -132,6 +136,22 @@ def owned(matrix: np.ndarray, metric: Metric, dtype: np.dtype | None, threads: i
 
     _each_part(fill, matrix, threads)
     return Values(copy)
+
+
+def joined(parts: list[tuple[Values, np.ndarray]], metric: Metric) -> Values:
+    """The chosen rows of each part, one after another, in a type that holds them all."""
+    like, dtype = parts[0][0], np.result_type(*(values.array for values, _ in parts))
+    if dtype not in STORAGE_TYPES and not metric.counts_matches:
+        dtype = np.dtype(np.float16)  # holds both kinds of byte
+    copy, first = aligned_zeros((sum(len(rows) for _, rows in parts), like.array.shape[1]), dtype), 0
+    for values, rows in parts:
+        for start in range(0, len(rows), step := 16 * _VALUES_AT_ONCE // copy.shape[1]):
+            some = rows[start : start + step]
+            copy[first : first + len(some)] = values[
+                slice(start, start + step) if len(rows) == len(values) else some
+            ].array
+            first += len(some)
+    return Values(copy, like.dim, like.packed)
 
 
 def _rounded(rows: np.ndarray, dtype: np.dtype, first_row: int) -> np.ndarray:

@@ -36,6 +36,7 @@ def rerank_work(values: Values, metric: Metric, rows: float) -> float:
 class Method:
     """A way to find the rows that a collector wants."""
 
+    name: str
     work: Work  # for a usual query
     streamed_bytes = 0  # the most that a whole batch can stream
     shares_rows = False  # whether threads can split the rows for one query

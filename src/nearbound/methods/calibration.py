@@ -36,6 +36,8 @@ class Curve(NamedTuple):
 
 def read_curves(curves: dict[int, Curve], k: int, recall: float) -> tuple[float, Work] | None:
     """The effort and the work for any k between the least and the greatest that were measured."""
+    if not curves or not min(curves) <= k <= max(curves):
+        return None
     below, above = max(n for n in curves if n <= k), min(n for n in curves if n >= k)
     low, high = curves[below].reading(recall), curves[above].reading(recall)
     if low is None or high is None:

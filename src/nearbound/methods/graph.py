@@ -27,6 +27,7 @@ from nearbound.methods.walk import (
     search_graph,
     twin_slot,
 )
+from nearbound.metrics.base import Metric
 from nearbound.metrics.products import Cosine, Euclidean
 from nearbound.runtime import instructions
 from nearbound.runtime.jit import aligned_zeros, frozen, inner, kernel
@@ -57,7 +58,7 @@ def _search_batch(walk: Any, collector: Any) -> None:
 def _search_one(state: Any) -> bool:
     walk, collector = state
     search_graph(walk, 0, collector)
-    return finish_one(collector) & is_ordinary(walk.measure.queries)
+    return finish_one(collector) & is_ordinary(walk.measure)
 
 
 def _central_nodes(labels: np.ndarray, costs: np.ndarray) -> np.ndarray:
@@ -80,7 +81,8 @@ def _link_hubs(edges: np.ndarray, count: int, central: np.ndarray, fine: Values,
 
 @dataclass(frozen=True)
 class Graph(Method):
-    exact: Scan | PlainScan  # answers a query for which the walk finds too few rows
+    values: Values
+    metric: Metric
     links: Links
     effort: float = 0.1
     work: Work = Work(1e4)
@@ -103,7 +105,7 @@ class Graph(Method):
         )
         if routing_geometry(exact.metric) is not exact.metric.geometry or clustering.frame.products:
             lists = replace(clustering, frame=frame).lists(aligned=True)
-            scan = Scan.over(values, stand_in, frame, lists.rows, lists, threads)
+            scan = Scan.over(PlainScan(values, stand_in), frame, lists.rows, lists, threads)
             partitions = replace(partitions, exact=scan, lists=lists)
 
         labels, _, costs, fingerprints = (column[rows] for column in clustering.assigned)
@@ -123,23 +125,23 @@ class Graph(Method):
         twins = np.full(3 * len(rows), -1, np.int32)
         _fill_twins(twins, *np.unique(fingerprints, return_index=True))
         entries = np.arange(len(rows) + len(fine), len(edges), dtype=np.int32)
-        return cls(exact, Links(nibbles, *map(frozen, (edges, entries, rows, twins))))
+        return cls(values, exact.metric, Links(nibbles, *map(frozen, (edges, entries, rows, twins))))
 
     def at(self, effort: float, work: Work) -> "Graph":
         return replace(self, effort=effort, work=work)
 
     def only(self, allowed: np.ndarray) -> "Graph":
-        """Hidden rows are not walked through either, so this suits only a few of them."""
+        """For calibration: the graph without the rows that stand for queries."""
         terms = self.links.nibbles.terms.copy()
         terms[np.flatnonzero(~allowed[self.links.rows]), 1] = np.nan
         links = self.links._replace(nibbles=self.links.nibbles._replace(terms=frozen(terms)))
-        return replace(self, exact=self.exact.only(allowed), links=links)
+        return replace(self, links=links)
 
     def batch_size(self, k: int) -> int:
         return max(1, min(1024, int(WORK_IN_A_CALL / self.work.arithmetic)))
 
     def _walk(self, queries: Values, k: int) -> Walk:
-        links, metric = self.links, self.exact.metric
+        links, metric = self.links, self.metric
         beam = int(min(1.2 * k + 12 + self.effort * (400 + 8 * k), 4096)) + LANES - 1 & -LANES
         room = max(len(links.entries), DOORS * DEGREE) + 64
         # Under a stand-in geometry the estimates say little, and every row that the walk keeps is measured.
@@ -162,7 +164,7 @@ class Graph(Method):
             query=Encoded.empty(1, query_width(queries.dim), 1),
             picks=np.zeros(1, np.int32),
             space=EncodingSpace.empty(1, queries.dim),
-            measure=self.exact.values.measure(metric, queries, 1, beam),
+            measure=self.values.measure(metric, queries, 1, beam),
             counters=np.zeros(4, np.int64),
         )
 
@@ -170,14 +172,14 @@ class Graph(Method):
         walk = self._walk(queries, collector.k)
         _search_batch(walk, collector)
         short = np.flatnonzero(collector.counts < collector.k)
-        if len(short):
-            collector.rows[short], collector.distances[short] = nearest(self.exact, queries[short], collector.k, 1)
-            collector.counts[short] = collector.k
+        # Negative rows tell the caller to answer these queries another way.
+        collector.rows[short], collector.distances[short] = -1 - np.arange(collector.k), np.inf
+        collector.counts[short] = collector.k
         counts, width = walk.counters / len(queries), self.links.nibbles.codes.shape[1]
         estimating = counts[ESTIMATES] * (2 + width / 60 + 2 * width / instructions.active().speed)
         walking = 400 + queries.dim + counts[HOPS] * (90 + len(walk.costs) / 4) + estimating
-        measuring = rerank_work(self.exact.values, self.exact.metric, counts[MEASURED])
-        return Work(walking + measuring + len(short) / len(queries) * self.exact.time_for(1))
+        measuring = rerank_work(self.values, self.metric, counts[MEASURED])
+        return Work(walking + measuring + len(short) / len(queries) * len(self.values) * width / 15)
 
     def prepare_one(self, query: Values, collector: Nearest) -> Callable[[], bool]:
         return prepared(_search_one, (self._walk(query, collector.k), collector))

@@ -90,7 +90,7 @@ def _prune(nibbles: Any, nodes: Any, candidates: Any, count: int, edges: Any) ->
         prefetch_row(nibbles.codes, candidates.nodes[n])
     for n in range(count, count + _LANES):
         candidates.costs[n] = np.inf
-    for degree in range(DEGREE):
+    for degree in range(len(edges)):
         if count == 0:
             break
         kept = candidates.nodes[cheapest(candidates.costs[:count])]
@@ -100,7 +100,7 @@ def _prune(nibbles: Any, nodes: Any, candidates: Any, count: int, edges: Any) ->
 
 
 @kernel
-def _prune_all(nibbles: Any, nodes: Any, reverse: Any, first: int, candidates: Any, edges: Any) -> None:
+def _prune_all(nibbles: Any, nodes: Any, reverse: Any, first: int, candidates: Any, most: int, edges: Any) -> None:
     starts, sources, costs = reverse
     for node in range(first, first + len(edges)):
         count = 0
@@ -115,7 +115,7 @@ def _prune_all(nibbles: Any, nodes: Any, reverse: Any, first: int, candidates: A
             count += 1
         for degree in range(DEGREE):
             edges[node - first, degree] = node  # an edge to itself is one that a walk has already seen
-        _prune(nibbles, nodes, candidates, count, edges[node - first])
+        _prune(nibbles, nodes, candidates, count, edges[node - first, :most])
 
 
 @kernel
@@ -165,10 +165,11 @@ def connect(
     np.cumsum(starts, out=starts)
     sources, costs = np.empty(starts[-1], np.int32), np.empty(starts[-1], np.float32)
     _deal_reverse(nodes, settled, starts.copy(), sources, costs)
+    most = DEGREE - 1 - int(2 * DEGREE * (1 - settled.mean()))  # leaves room for edges to the others
 
     def prune(part: slice) -> None:
         candidates = _Candidates(*(np.zeros(_MOST_CANDIDATES + 2 * _LANES, kind) for kind in ("i4", "f4", "f4")))
-        _prune_all(nibbles, nodes, (starts, sources, costs), part.start, candidates, edges[part])
+        _prune_all(nibbles, nodes, (starts, sources, costs), part.start, candidates, most, edges[part])
 
     run_slices(prune, len(rows), _NODES_IN_A_JOB, threads, "Linking")
     _link_back(edges, np.flatnonzero(~settled))

@@ -53,11 +53,13 @@ class Lists:
             rows[np.repeat(starts[:-1] * GROUP - (np.cumsum(counts) - counts), counts) + np.arange(len(order))] = order
         else:
             starts, rows = np.concatenate([[0], -(-np.cumsum(counts) // GROUP)]), padded_to_groups(order)
-        return cls(centres, frozen(starts), counts, frozen(rows), rows >= 0).only(np.ones(len(order), bool))
+        return cls(centres, frozen(starts), counts, frozen(rows), rows >= 0)._showing(rows >= 0)
 
     def only(self, allowed: np.ndarray) -> "Lists":
         """The lists as they are for a search of some rows: one without any is never probed."""
-        allowed = allowed[self.rows] & self.allowed
+        return self._showing(allowed[self.rows] & self.allowed)
+
+    def _showing(self, allowed: np.ndarray) -> "Lists":
         before = np.concatenate([[0], np.cumsum(allowed)])
         sizes = np.diff(before[self.starts * GROUP]).astype(np.int32)
         biases = np.where(sizes > 0, self.centres.biases, np.float32(np.nan))

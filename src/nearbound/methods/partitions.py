@@ -61,7 +61,7 @@ def _search_one(state: Any) -> bool:
         encode_rows(routes.centres.frame, scan.measure.queries, members, True, space, routes.queries)
     _probe_codes(scan, routes, starts, trust, collector)
     settle_all(scan, collector)
-    return finish_one(collector) & is_ordinary(scan.measure.queries)
+    return finish_one(collector) & is_ordinary(scan.measure)
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ class Partitions(Method):
             return cls(PlainScan(values, metric), lists)
         shared = metric.geometry is routing_geometry(metric)
         frame = lists.centres.frame if shared else fit_frame(values, metric.geometry)
-        return cls(Scan.over(values, metric, frame, lists.rows, lists, threads), lists)
+        return cls(Scan.over(PlainScan(values, metric), frame, lists.rows, lists, threads), lists)
 
     @property
     def streamed_bytes(self) -> int:  # type: ignore[override]

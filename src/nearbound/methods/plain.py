@@ -80,7 +80,7 @@ def _offer_rows(measure: Any, members: Any, rows: Any, collector: Any) -> float:
 def _search_one(state: Any) -> bool:
     measure, members, rows, collector = state
     offer_rows(measure, members, rows, collector)
-    return finish_one(collector) & is_ordinary(measure.queries)
+    return finish_one(collector) & is_ordinary(measure)
 
 
 @kernel
@@ -110,7 +110,7 @@ def _numbers(part: slice | range | np.ndarray) -> np.ndarray:
 
 
 class PlainScan(Method):
-    shares_rows = True
+    name, shares_rows = "plain", True
 
     def __init__(
         self, values: Values, metric: Metric, rows: np.ndarray | None = None, suspect: Callable[[], Any] = tuple

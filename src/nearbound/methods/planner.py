@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 METHODS = ("auto", "scan", "plain", "partitions", "graph")
 _FEWEST_ENCODED = 2**15  # values; fewer are searched faster without codes
 _FEWEST_APPROXIMATED = 4096  # rows; fewer are too few to calibrate on, and an exact search of them is quick
-_CALIBRATED = {1: 2000, 10: 2000, 100: 600, 1000: 150}  # values of k, and the most queries for each
+MOST_SAMPLES = 2000
+_CALIBRATED = {1: MOST_SAMPLES, 10: MOST_SAMPLES, 100: 600, 1000: 150}  # values of k, and the most queries for each
 # The few neighbours that lie in far lists are the edges that a walk most needs.
 _LINKING_RECALL, _MOST_LINKING_EFFORT = 0.97, 12.0
 _GRAPH_PAYS_ABOVE = 8000  # work for one query in the partitions
@@ -29,55 +30,76 @@ _GRAPH_PAYS_ABOVE = 8000  # work for one query in the partitions
 @dataclass(frozen=True)
 class Planner:
     exact: "Scan | PlainScan"
-    approximate: tuple[Any, ...] = ()
+    approximate: tuple[Any, ...] = ()  # the partitions, and then the graph if there is one
     forced: bool = False  # use the last approximate method wherever it reaches the recall, even at a higher cost
     curves: dict[str, dict[int, Curve]] = field(default_factory=dict)
+    spare_rows: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))  # rows that placed no centre
+
+    @property
+    def names(self) -> list[str]:
+        return [method.name for method in self.approximate or [self.exact]]
 
     def choose(self, k: int, recall: float, queries: int) -> Method:
         options: list[Method] = []
-        for method in self.approximate[-1:] if self.forced else self.approximate:
-            curves = self.curves.get(method.name)
-            reading = read_curves(curves, k, recall) if curves and recall < 1 and k <= max(curves) else None
+        for method in reversed(self.approximate if recall < 1 else ()):
+            reading = read_curves(self.curves.get(method.name, {}), k, recall)
             if reading:
                 options.append(method.at(*reading))
-        if not (options and self.forced):
-            options.append(self.exact)
-        return min(options, key=lambda method: method.time_for(max(queries, 1)))
+        if options and self.forced:
+            return options[0]
+        return min([*options, self.exact], key=lambda method: method.time_for(max(queries, 1)))
 
-    def only(self, allowed: np.ndarray) -> "Planner":
-        return replace(
-            self, exact=self.exact.only(allowed), approximate=tuple(m.only(allowed) for m in self.approximate)
-        )
+    def locality(self) -> np.ndarray | None:
+        """The rows in an order that keeps similar ones together, if there is one."""
+        lists = self.approximate[0].lists if self.approximate else None
+        return lists and lists.rows[lists.allowed]
 
     def calibrated(self, queries: Values, threads: int) -> "Planner":
         """Measure every approximate method on these queries."""
-        truths = _truths(self.exact, queries, threads)
-        curves = {m.name: _curves(m, queries, truths, self.forced, threads) for m in self.approximate}
-        return replace(self, curves=curves)
+        if not self.approximate:
+            return self
+        truths = _truths(self.exact, queries, self._ks(), threads)
+        return replace(self, curves={m.name: self._curves(m, queries, truths, threads) for m in self.approximate})
+
+    def _ks(self) -> list[int]:
+        return [k for k in _CALIBRATED if k <= max(10, self.exact.count // 16)]
+
+    def _needed(self, k: int) -> list[int]:
+        """The calibrated values on either side of k that are still missing."""
+        ks, known = self._ks(), self.curves.get("partitions", {})
+        if not self.approximate or k > ks[-1]:
+            return []
+        return sorted({max(n for n in ks if n <= k), min(n for n in ks if n >= k)} - set(known))
+
+    def lacks(self, k: int) -> bool:
+        return bool(self._needed(k))
+
+    def calibrating_work(self, k: int) -> float:
+        return sum(min(_CALIBRATED[n], len(self.spare_rows)) for n in self._needed(k)) * 2 * self.exact.time_for(1000)
+
+    def calibrated_for(self, k: int, threads: int) -> "Planner":
+        """Calibrate the partitions of a subset for this k, on spare rows that are not in it."""
+        queries, (method,) = self.exact.values[self.spare_rows[:MOST_SAMPLES]], self.approximate
+        curves = self._curves(method, queries, _truths(self.exact, queries, self._needed(k), threads), threads)
+        return replace(self, curves={method.name: {**self.curves.get(method.name, {}), **curves}})
+
+    def _curves(self, method: Any, queries: Values, truths: dict[int, np.ndarray], threads: int) -> dict[int, Curve]:
+        most_work = 4 * self.exact.time_for(1) + 1e5 if self.forced else self.exact.time_for(16) / 2
+        ks, curves = sorted(k for k in truths if k <= method.most_neighbours), {}
+        for k in ks:
+            curves[k] = measure_curve(method, queries[: len(truths[k])], truths[k], most_work + 100 * k, threads)
+            report(f"Calibrating the {method.name}", len(curves), len(ks))
+        return curves
 
 
-def _truths(exact: Any, queries: Values, threads: int) -> dict[int, np.ndarray]:
-    """True distances for each calibrated k. A query's longer list also gives its shorter ones."""
-    truths: dict[int, np.ndarray] = {}
-    known = np.empty((0, max(_CALIBRATED)))
+def _truths(exact: Any, queries: Values, ks: list[int], threads: int) -> dict[int, np.ndarray]:
+    """True distances for each k. A query's longer list also gives its shorter ones."""
+    truths, known = {}, np.empty((0, max(ks)))
     with reporting(None):
-        for k in sorted({min(k, exact.count): 0 for k in _CALIBRATED if k <= max(10, exact.count // 16)}, reverse=True):
-            count = min(len(queries), min(n for wanted, n in _CALIBRATED.items() if wanted <= max(k, 1)))
-            known = np.concatenate([known[:, :k], nearest(exact, queries[len(known) : count], k, threads)[1]])
-            truths[k] = known
+        for k in reversed(ks):
+            more = nearest(exact, queries[len(known) : _CALIBRATED[k]], k, threads)[1]
+            truths[k] = known = np.concatenate([known[:, :k], more])
     return truths
-
-
-def _curves(
-    method: Any, queries: Values, truths: dict[int, np.ndarray], forced: bool, threads: int
-) -> dict[int, Curve]:
-    curves = {}
-    most_work = method.exact.time_for(1 if forced else 16) * (4 if forced else 0.5)
-    for k, truth in sorted(truths.items()):
-        if k <= method.most_neighbours:
-            curves[k] = measure_curve(method, queries[: len(truth)], truth, most_work + 100 * k, threads)
-            report(f"Calibrating {method.name}", len(curves), sum(n <= method.most_neighbours for n in truths))
-    return curves
 
 
 def _hold_out(candidates: np.ndarray, fingerprints: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -85,49 +107,58 @@ def _hold_out(candidates: np.ndarray, fingerprints: np.ndarray) -> tuple[np.ndar
     _, kinds, copies = np.unique(fingerprints, return_inverse=True, return_counts=True)
     distinct = candidates[np.sort(np.unique(kinds[candidates], return_index=True)[1])]
     distinct = distinct[copies[kinds[distinct]] <= len(kinds) // 16]
-    held = distinct[np.cumsum(copies[kinds[distinct]]) <= len(kinds) // 8][: _CALIBRATED[1]]
+    held = distinct[np.cumsum(copies[kinds[distinct]]) <= len(kinds) // 8][:MOST_SAMPLES]
     return held, ~np.isin(kinds, kinds[held])
 
 
-def build_exact(values: Values, metric: Metric, method: str, threads: int, seed: int) -> "Scan | PlainScan":
+def _build_exact(values: Values, metric: Metric, method: str, threads: int, seed: int, thorough: bool) -> Planner:
     pays = len(values) >= 256 and len(values) * (values.dim + 24) >= _FEWEST_ENCODED
-    if metric.geometry is None or not len(values) or method == "plain" or (method != "scan" and not pays):
-        return PlainScan(values, metric)
+    if metric.geometry is None or method == "plain" or (method != "scan" and not pays):
+        return Planner(PlainScan(values, metric))
     from nearbound.methods.scan import Scan
 
-    return Scan.build(values, metric, threads, seed)
+    return Planner(Scan.build(values, metric, threads, seed, math.inf if thorough else 0))
 
 
-def build(values: Values, metric: Metric, recall: float, method: str, threads: int, seed: int) -> Planner:
+def build(
+    values: Values, metric: Metric, recall: float, method: str, threads: int, seed: int, thorough: bool = True
+) -> Planner:
+    """Rows that will soon be rebuilt with others need not be prepared `thorough`ly."""
     count, forced = len(values), method in ("partitions", "graph")
-    if recall == 1 or method in ("scan", "plain") or count < (64 if forced else _FEWEST_APPROXIMATED):
-        return Planner(build_exact(values, metric, method, threads, seed))
-    from nearbound.methods.graph import Graph
-    from nearbound.methods.graph_build import NEIGHBOURS
+    fewest = 64 if forced and thorough else _FEWEST_APPROXIMATED if thorough else 4 * _FEWEST_APPROXIMATED
+    if recall == 1 or method in ("scan", "plain") or count < fewest:
+        return _build_exact(values, metric, method, threads, seed, thorough)
     from nearbound.methods.lists import Clustering
     from nearbound.methods.partitions import Partitions
 
-    shuffled, lists = (
-        np.random.default_rng(seed).permutation(count),
-        max(1, min(int(2.2 * math.sqrt(count)), count // 48)),
-    )
-    spared = min(2 * _CALIBRATED[1], count // 8)  # rows that place no centre, and so can stand for new queries
-    clustering = Clustering.fit(values, metric, shuffled[spared:][: 64 * lists], lists, 6, threads)
-    held, rest = _hold_out(shuffled[:spared], clustering.assigned.fingerprints)
+    lists = max(1, min(int(2.2 * math.sqrt(count)), count // 48))
+    spare, training = np.split(np.random.default_rng(seed).permutation(count), [min(2 * MOST_SAMPLES, count // 8)])
+    clustering = Clustering.fit(values, metric, training[: 64 * lists], lists, 6, threads)
+    held, rest = _hold_out(spare, clustering.assigned.fingerprints)
     if len(held) < 8:
-        return Planner(build_exact(values, metric, method, threads, seed))
+        return _build_exact(values, metric, method, threads, seed, thorough)
     partitions = Partitions.build(values, metric, clustering.lists(aligned=True), threads)
     queries, without_them = values[held], partitions.only(rest)
-    truths = _truths(without_them.exact, queries, threads)
-    curves = {partitions.name: _curves(without_them, queries, truths, forced, threads)}
-    planner = Planner(partitions.exact, (partitions,), forced, curves)
-    if method == "graph" or (not forced and planner.choose(10, 0.95, 1).time_for(1) > _GRAPH_PAYS_ABOVE):
-        own = curves[partitions.name]
-        effort, work = read_curves(own, min(NEIGHBOURS, max(own)), _LINKING_RECALL) or (
-            _MOST_LINKING_EFFORT,
-            partitions.work,
+    planner = Planner(partitions.exact, (partitions,), forced, spare_rows=spare)
+    truths = _truths(without_them.exact, queries, planner._ks(), threads)
+    curves = planner.curves[partitions.name] = planner._curves(without_them, queries, truths, threads)
+    pays = thorough and _walk_can_pay(metric) and planner.choose(10, 0.95, 1).time_for(1) > _GRAPH_PAYS_ABOVE
+    if method == "graph" or (pays and not forced):
+        from nearbound.methods.graph import Graph
+        from nearbound.methods.graph_build import NEIGHBOURS
+
+        effort, work = read_curves(curves, min(NEIGHBOURS, max(curves)), _LINKING_RECALL) or (
+            math.inf,
+            partitions.exact.work,
         )
         graph = Graph.build(partitions.at(min(effort, _MOST_LINKING_EFFORT), work), clustering, rest, threads)
-        curves[graph.name] = _curves(graph.only(rest), queries, truths, forced, threads)
-        planner = replace(planner, approximate=(partitions, graph))
+        walked = planner._curves(graph.only(rest), queries, truths, threads)
+        both = replace(planner, approximate=(partitions, graph), curves={**planner.curves, graph.name: walked})
+        if any(both.choose(k, wanted, 1).name == graph.name for k in walked for wanted in (0.8, recall)) or forced:
+            return both
     return planner
+
+
+def _walk_can_pay(metric: Metric) -> bool:
+    """Popcounts are cheaper than the walk's own estimates."""
+    return not metric.counts_matches

@@ -122,11 +122,11 @@ def _search_one(state: Any) -> bool:
     begin_one(scan, members, space)
     _prime_one(scan, members, space, routes, starts, collector)
     _sift_spans(scan, members, spans, True, collector)
-    return finish_one(collector) & is_ordinary(scan.measure.queries)
+    return finish_one(collector) & is_ordinary(scan.measure)
 
 
 class Scan(Method):
-    shares_rows = True
+    name, shares_rows = "scan", True
 
     def __init__(self, plain: PlainScan, codes: Codes, bound: Any, lists: Lists | None) -> None:
         self.plain, self.codes, self.bound, self.lists = plain, codes, bound, lists
@@ -138,12 +138,10 @@ class Scan(Method):
         self.work = Work(1.3 * first_level / instructions.active().speed + 3000, first_level)
 
     @classmethod
-    def over(
-        cls, values: Values, metric: Metric, frame: Any, rows: np.ndarray, lists: Lists | None, threads: int
-    ) -> "Scan":
+    def over(cls, plain: PlainScan, frame: Any, rows: np.ndarray, lists: Lists | None, threads: int) -> "Scan":
         """Encode the rows in the given order."""
-        codes, norms = build_codes(frame, values, rows, threads)
-        return cls(PlainScan(values, metric), codes, metric.bound(norms, frame.unit), lists)
+        codes, norms = build_codes(frame, plain.values, rows, threads)
+        return cls(plain, codes, plain.metric.bound(norms, frame.unit), lists)
 
     @classmethod
     def build(cls, values: Values, metric: Metric, threads: int, seed: int, queries: float = math.inf) -> "Scan":
@@ -159,7 +157,7 @@ class Scan(Method):
         frame = fit_frame(values, metric.geometry)
         if isinstance(frame, ProductFrame):
             frame = choose_levels(frame, values, rows[:count], queries, random)
-        return cls.over(values, metric, frame, rows, lists, threads)
+        return cls.over(PlainScan(values, metric), frame, rows, lists, threads)
 
     def only(self, allowed: np.ndarray) -> "Scan":
         biases = frozen(np.where(allowed[self.codes.rows], self.codes.biases, np.float32(np.nan)))

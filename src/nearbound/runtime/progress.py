@@ -10,9 +10,9 @@ _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
 
 
 @contextmanager
-def reporting(listener: Listener | None) -> Iterator[None]:
+def reporting(listener: Listener | None, unless: bool = False) -> Iterator[None]:
     """Call `listener(stage, done, total)`, on this thread, as work started inside the block advances."""
-    token = _listener.set(listener)
+    token = _listener.set(_listener.get() if unless else listener)
     try:
         yield
     finally:

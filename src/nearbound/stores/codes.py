@@ -29,10 +29,6 @@ class Codes(NamedTuple):
     def groups(self) -> int:
         return len(self.rows) // GROUP
 
-    @property
-    def nbytes(self) -> int:
-        return sum(part.nbytes for part in (*self, *self.frame) if isinstance(part, np.ndarray))
-
 
 def padded_to_groups(rows: np.ndarray) -> np.ndarray:
     return np.concatenate([rows.astype(np.int32), np.full(-len(rows) % GROUP, -1, np.int32)])

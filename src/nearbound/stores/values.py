@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import types
 
+from nearbound.files.errors import BadFile
 from nearbound.metrics.base import Metric
 from nearbound.metrics.pairs import (
     LANES,
@@ -17,6 +18,8 @@ from nearbound.metrics.pairs import (
 )
 from nearbound.runtime.jit import aligned_zeros, frozen
 from nearbound.runtime.lanes import F64, VOID, Code, Pointer, Value, Variable, emitted
+from nearbound.runtime.threads import run_slices
+from nearbound.stores.seals import NO_SEALS, Seals, emit_test, sum_rows, test_rows
 
 
 class Rows(NamedTuple):
@@ -31,6 +34,7 @@ class Measure(NamedTuple):
     """What one thread needs to compute true distances from a batch of queries to stored rows."""
 
     data: np.ndarray  # (rows, bytes) uint8
+    seals: Seals
     dim: int
     routine: int
     queries: Rows
@@ -45,6 +49,7 @@ class Values:
         self.array = frozen(array)
         self.dim = array.shape[1] if dim is None else dim
         self.packed = packed
+        self.seals, self.damage = NO_SEALS, ""  # for values in a mapped file; `damage` is the error to raise
 
     @classmethod
     def of_bits(cls, matrix: np.ndarray) -> "Values":
@@ -61,7 +66,25 @@ class Values:
         return len(self.array)
 
     def __getitem__(self, rows: slice | np.ndarray) -> "Values":
+        self.require_intact(rows)
         return Values(self.array[rows], self.dim, self.packed)
+
+    def require_intact(self, rows: slice | np.ndarray) -> None:
+        """Call before reading rows from `array`. Kernels that measure them test their seals themselves."""
+        if self.damage:
+            picks = np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else rows
+            test_rows(self.seals, self.array.view(np.uint8), picks.astype(np.int32))
+            self.require_unbroken()
+
+    def require_unbroken(self) -> None:
+        """Call after kernels have measured rows."""
+        if self.seals.broken[0]:
+            raise BadFile(self.damage)
+
+    def checksums(self) -> np.ndarray:
+        sums, data = np.empty(len(self), np.int32), self.array.view(np.uint8)
+        run_slices(lambda part: sum_rows(data[part], sums[part]), len(self), 2**26 // data.shape[1], 1)
+        return sums
 
     def unpacked(self) -> np.ndarray:
         """(rows, dim), in the stored type."""
@@ -87,12 +110,15 @@ class Values:
         routine = measure_address(metric, Element(self.array.dtype.str, as_integer, self.packed))
         widened = aligned_zeros((slots, self.array.shape[1] + LANES - 1 & -LANES), np.float64)
         distances = np.empty((slots, room + ROWS_AT_ONCE))
-        return Measure(self.array.view(np.uint8), self.dim, routine, queries.rows(as_integer), widened, distances)
+        return Measure(
+            self.array.view(np.uint8), self.seals, self.dim, routine, queries.rows(as_integer), widened, distances
+        )
 
 
 @emitted(types.boolean)
-def is_ordinary(code: Code, rows: Any) -> Value:
-    """Whether the first row, which is float64, has a length far inside every limit on values."""
+def is_ordinary(code: Code, measure: Any) -> Value:
+    """Whether no seal is broken and the first query, which is float64, has a length far inside every limit."""
+    rows = measure.queries
     row, total = rows.data.view(F64), Variable(code.constant(0, F64, LANES))
 
     def add(offset: Value, count: Value | None) -> None:
@@ -101,7 +127,7 @@ def is_ordinary(code: Code, rows: Any) -> Value:
 
     each_vector(code, rows.width, add)
     square = total.value.fold()
-    return (square > 1e-100) & (square < 1e100)
+    return (square > 1e-100) & (square < 1e100) & measure.seals.broken[0].equals(0)
 
 
 @emitted()
@@ -113,6 +139,7 @@ def widen(code: Code, rows: Any, row: Value, out: Pointer) -> None:
 @emitted()
 def measure_rows(code: Code, measure: Any, slots: Value, picks: Pointer, count: Value) -> None:
     """Fill measure.distances[:slots, :count] from the widened queries and the rows in `picks`."""
+    emit_test(code, measure.seals, measure.data, picks, count)
     widened, distances = measure.widened, measure.distances
     arguments = (picks, count, widened, slots, widened.shape[1], distances, distances.shape[1])
     code.call(measure.routine, VOID, measure.data, measure.queries.width, measure.dim, *arguments)

@@ -1,0 +1,186 @@
+"""Makes the next snapshot from a change. Nothing here touches the old one, so a failed change leaves no trace.
+
+New rows form a new segment. A segment is merged with those after it, and built afresh, once they
+hold an eighth as many rows as it does or an eighth of its own are removed. So there are few segments,
+centres and calibration never lag far behind the data, and each row is rebuilt a bounded number of times for each size.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from nearbound.index.arrays import MAX_ROWS, as_array
+from nearbound.index.ids import LARGEST_ID, IntegerIds, as_ids, ids_of, require_distinct
+from nearbound.index.searchers import Searcher
+from nearbound.index.segment import Segment
+from nearbound.index.snapshot import Snapshot
+from nearbound.index.vectors import is_packed, joined, owned, require_comparable
+from nearbound.methods import planner
+from nearbound.stores.values import Values
+
+_RATIO = 8
+_SMALL = 2**15  # values; copying a segment this small costs less than searching one more
+
+
+def _segment(state: Snapshot, values: Values, ids: Any, table: Any, first: bool, threads: int) -> Segment:
+    """Only the `first` segment is large enough to repay the slowest preparations."""
+    metric, recall, method, _, seed = state.settings
+    built = planner.build(values, metric, recall, method, threads, seed, thorough=first)
+    if state.samples is not None:
+        built = built.calibrated(state.samples, threads)
+    return Segment(Searcher(built), ids, lambda: table)
+
+
+def _rebuilt(state: Snapshot, parts: list[Any], first: bool, threads: int) -> Segment:
+    """One segment from the live rows of segments, or of new rows given as (values, ids, table)."""
+    pieces = [_live_parts(part) if isinstance(part, Segment) else part for part in parts]
+    if len(pieces) == 1 and not isinstance(parts[0], Segment):
+        return _segment(state, pieces[0][0], pieces[0][2], pieces[0][3], first, threads)
+    ids = ids_of(np.concatenate([ids.take(rows) for _, rows, ids, _ in pieces]))
+    table = None
+    if state.has_metadata:
+        import pyarrow
+
+        tables = [table if len(rows) == len(table) else table.take(rows) for _, rows, _, table in pieces]
+        table = pyarrow.concat_tables(tables).combine_chunks()
+    return _segment(state, joined([piece[:2] for piece in pieces], state.settings.metric), ids, table, first, threads)
+
+
+def _live_parts(segment: Segment) -> tuple:
+    return segment.values, segment.live_rows(), segment.ids, segment.metadata
+
+
+def _settled(
+    state: Snapshot, segments: list[Segment], new: tuple | None, threads: int, strict: bool = False
+) -> Snapshot:
+    """Add the new rows and merge what is due. With `strict`, no removed row remains."""
+    parts: list[Any] = [segment for segment in segments if segment.count]
+    dim, later = state.blank.dim if state.blank is not None else 1, len(new[1]) if new else 0
+    start = len(parts)
+    for place in reversed(range(len(parts))):
+        stored, count = len(parts[place].ids), parts[place].count
+        stale = stored - count + later
+        if stale * _RATIO >= count or (stale and stored * (dim + 24) < _SMALL) or (strict and stored > count):
+            start = place
+        later += count
+    due = parts[start:] + ([new] if new else [])
+    return replace(state, segments=(*parts[:start], *([_rebuilt(state, due, start == 0, threads)] if due else [])))
+
+
+def _new_ids(state: Snapshot, given: Any, count: int) -> Any:
+    if given is not None:
+        ids = as_ids(given)
+        if len(ids) != count:
+            raise ValueError(f"There are {count} vectors but {len(ids)} ids.")
+        require_distinct(ids)
+        return ids
+    if state.id_kind == "strings":
+        raise ValueError("This index's ids are strings, so new rows need ids.")
+    if state.next_id + count - 1 > LARGEST_ID:
+        raise ValueError(f"Automatic ids would pass {LARGEST_ID}. Give the new rows ids.")
+    return np.arange(count) + (state.next_id if count else 0)
+
+
+def _with_columns(state: Snapshot, table: Any, count: int) -> tuple[Snapshot, Any]:
+    """Bring the stored metadata and the new to the same columns."""
+    from nearbound.index.metadata import conform, joint_schema
+
+    old = state.blank_metadata().schema if state.has_metadata else None
+    schema = old if table is None else joint_schema(old, table.schema)
+    if old is None or schema != old:
+        tables = [conform(segment.metadata, len(segment.ids), schema) for segment in state.segments]
+        segments = tuple(replace(s, read_metadata=lambda t=t: t) for s, t in zip(state.segments, tables, strict=True))
+        blank = conform(None, 0, schema)
+        state = replace(state, segments=segments, has_metadata=True, blank_metadata=lambda: blank)
+    return state, conform(table, count, schema)
+
+
+def _with_type(state: Snapshot, matrix: np.ndarray) -> Snapshot:
+    metric, old = state.settings.metric, state.blank
+    if old is None and is_packed(matrix, metric):
+        return replace(state, blank=Values.of_bits(matrix[:0]))
+    if old is not None:
+        require_comparable(matrix, old, metric, "vectors")
+        if old.packed or (matrix.dtype == old.array.dtype and state.settings.dtype is None):
+            return state
+    widest = np.result_type(matrix, matrix if old is None else old.array)
+    if metric.counts_matches and old is not None and widest.kind == "f":
+        for dtype in (matrix.dtype, old.array.dtype):
+            if dtype.kind in "iu" and dtype.itemsize == 8:
+                raise TypeError(
+                    f"Signatures of type {matrix.dtype} cannot join ones of {old.array.dtype} exactly. Convert them first."
+                )
+    return replace(state, blank=Values(np.empty((0, matrix.shape[1]), state.settings.dtype or widest)))
+
+
+def added(
+    state: Snapshot, vectors: Any, given_ids: Any, metadata: Any, replacing: bool, threads: int
+) -> tuple[Snapshot, np.ndarray]:
+    """The next snapshot, and the new rows' ids."""
+    array = as_array(vectors, "vectors")
+    matrix, table = np.atleast_2d(array), None
+    state, ids = _with_type(state, matrix), _new_ids(state, given_ids, len(matrix))
+    if state.firsts[-1] + len(matrix) > MAX_ROWS:
+        raise ValueError(f"An index holds at most {MAX_ROWS:,} rows.")
+    old_rows = state.find(ids) if given_ids is not None else ids[:0]
+    if not replacing and (old_rows >= 0).any():
+        raise ValueError(
+            f"The id {ids[old_rows >= 0].tolist()[0]!r} is already in the index. Use upsert to replace its row."
+        )
+    if metadata is not None:
+        from nearbound.index.metadata import as_table
+
+        table = as_table(metadata, len(matrix), one_row=array.ndim == 1)
+    if table is not None or state.has_metadata:
+        state, table = _with_columns(state, table, len(matrix))
+    if not len(matrix):
+        return state, ids
+    assert state.blank is not None
+    values = owned(matrix, state.settings.metric, state.settings.dtype, state.blank.packed, threads)
+    stored = ids_of(ids.copy())
+    next_id = max(state.next_id, int(ids.max()) + 1) if isinstance(stored, IntegerIds) else 0
+    segments = _without(state, old_rows) if replacing else list(state.segments)
+    state = replace(state, id_kind=stored.kind, next_id=next_id)
+    return _settled(state, segments, (values, np.arange(len(ids)), stored, table), threads), ids
+
+
+def _without(state: Snapshot, rows: np.ndarray) -> list[Segment]:
+    return [segment.without(own) for segment, own in zip(state.segments, state.split(rows), strict=True)]
+
+
+def removed(state: Snapshot, ids: Any, where: Any, threads: int) -> Snapshot:
+    """Given both ids and a filter, a row goes only if it meets both."""
+    if ids is None and where is None:
+        raise ValueError("remove needs ids or where=. To remove everything, pass index.ids.")
+    rows = None if ids is None else state.require(ids)
+    if where is not None:
+        if isinstance(where, dict | list | tuple) and not any(where):
+            raise ValueError("The filter is empty, and would remove every row. To do that, pass index.ids.")
+        matching = np.flatnonzero(np.concatenate([np.zeros(0, bool), *(mask for mask, _ in state.matching(where))]))
+        rows = matching if rows is None else np.intersect1d(rows, matching)
+    assert rows is not None
+    return _settled(state, _without(state, rows), None, threads) if len(rows) else state
+
+
+def purged(state: Snapshot, threads: int) -> Snapshot:
+    """The same rows, with no trace of removed ones."""
+    if all(segment.live is None for segment in state.segments):
+        return state
+    return _settled(state, list(state.segments), None, threads, strict=True)
+
+
+def compacted(state: Snapshot, threads: int) -> Snapshot:
+    if len(state.segments) < 2:
+        return purged(state, threads)
+    return replace(state, segments=(_rebuilt(state, list(state.segments), True, threads),))
+
+
+def calibrated(state: Snapshot, samples: Values, threads: int) -> Snapshot:
+    segments = []
+    for segment in state.segments:
+        segment.whole.guard("all")
+        whole = Searcher(segment.whole.planner.calibrated(samples, threads))
+        segment.values.require_unbroken()
+        segments.append(replace(segment, whole=whole))
+    return replace(state, segments=tuple(segments), samples=samples)

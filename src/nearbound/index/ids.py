@@ -1,0 +1,152 @@
+"""The ids of one segment's rows: all integers or all strings."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+LARGEST_ID = 2**63 - 1
+
+
+class MissingId(KeyError, ValueError):
+    __str__ = ValueError.__str__  # KeyError would quote the message
+
+
+class IntegerIds:
+    """Consecutive ids, as automatic ones mostly are, take no memory."""
+
+    kind = "integers"
+
+    def __init__(self, ids: np.ndarray | range) -> None:
+        if (
+            isinstance(ids, np.ndarray)
+            and len(ids)
+            and int(ids[-1]) - int(ids[0]) == len(ids) - 1
+            and (np.diff(ids) == 1).all()
+        ):
+            ids = range(int(ids[0]), int(ids[-1]) + 1)
+        self.stored = ids
+
+    def __len__(self) -> int:
+        return len(self.stored)
+
+    @property
+    def nbytes(self) -> int:
+        return getattr(self.stored, "nbytes", 0)
+
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        """The ids of int64 rows. It may return `rows` itself."""
+        ids = self.stored
+        if type(ids) is range:
+            return rows + ids.start if ids.start else rows
+        return ids.take(rows)  # type: ignore[union-attr]
+
+    @cached_property
+    def _sorted(self) -> tuple[np.ndarray, np.ndarray]:
+        order = np.argsort(self.stored)
+        return np.take(self.stored, order), order
+
+    def find(self, wanted: np.ndarray) -> np.ndarray:
+        """The row of each id, or -1."""
+        if isinstance(ids := self.stored, range):
+            return np.where((wanted >= ids.start) & (wanted <= ids[-1]), wanted - ids.start, -1)
+        ordered, order = self._sorted
+        places = np.searchsorted(ordered, wanted).clip(max=len(ordered) - 1)
+        return np.where(ordered[places] == wanted, order[places], -1)
+
+
+class StringIds:
+    """Python strings, or the UTF-8 bytes in a mapped file, which become strings once enough have been asked for."""
+
+    kind = "strings"
+
+    def __init__(self, ids: np.ndarray | None, encoded: tuple[np.ndarray, np.ndarray] | None = None) -> None:
+        self._objects, self._encoded, self._decoded = ids, encoded, 0
+
+    def __len__(self) -> int:
+        return len(self._encoded[0]) - 1 if self._encoded else len(self._objects)  # type: ignore[arg-type]
+
+    @cached_property
+    def nbytes(self) -> int:
+        return sum(part.nbytes for part in self.encoded())
+
+    def encoded(self) -> tuple[np.ndarray, np.ndarray]:
+        """Where each id starts, with the end of the last, and the bytes."""
+        if self._encoded:
+            return self._encoded
+        parts = [text.encode(errors="surrogatepass") for text in self._all()]
+        return np.cumsum([0, *map(len, parts)], dtype=np.int64), np.frombuffer(b"".join(parts), np.uint8)
+
+    def _decode(self, rows: np.ndarray) -> np.ndarray:
+        assert self._encoded
+        starts, data = self._encoded[0], self._encoded[1].data
+        spans = zip(starts[rows].tolist(), starts[rows + 1].tolist(), strict=True)
+        return np.fromiter((str(data[a:b], "utf-8", "surrogatepass") for a, b in spans), object, len(rows))
+
+    def _all(self) -> np.ndarray:
+        if self._objects is None:
+            self._objects = self._decode(np.arange(len(self)))
+        return self._objects
+
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        if self._objects is not None:
+            return self._objects.take(rows)
+        self._decoded += rows.size + 16
+        return (
+            self._all().take(rows) if self._decoded > len(self) // 8 else self._decode(rows.ravel()).reshape(rows.shape)
+        )
+
+    @cached_property
+    def _rows(self) -> dict[str, int]:
+        return dict(zip(self._all().tolist(), range(len(self)), strict=True))
+
+    def find(self, wanted: np.ndarray) -> np.ndarray:
+        rows = self._rows
+        return np.fromiter((rows.get(text, -1) for text in wanted.tolist()), np.int64, len(wanted))
+
+
+Ids = IntegerIds | StringIds
+
+
+def ids_of(array: np.ndarray) -> Ids:
+    return StringIds(array) if array.dtype == object else IntegerIds(array)
+
+
+def is_one_id(given: Any) -> bool:
+    return isinstance(given, str | int | np.integer) or getattr(given, "ndim", None) == 0
+
+
+def as_ids(given: Any, name: str = "ids") -> np.ndarray:
+    """A new 1-d array, of int64 or of Python strings."""
+    if isinstance(given, np.ndarray) or hasattr(given, "to_numpy") or hasattr(given, "__array__"):
+        array = np.atleast_1d(given)
+        if array.ndim != 1:
+            raise ValueError(f"{name} must be a flat list, not shape {array.shape}.")
+        if array.dtype.kind == "i" or (array.dtype.kind == "u" and array.max(initial=0) <= LARGEST_ID):
+            return array.astype(np.int64)
+        given = given.to_pylist() if hasattr(given, "to_pylist") else array.tolist()
+    items: Sequence[Any] = [given] if isinstance(given, str | bytes) or not hasattr(given, "__iter__") else list(given)
+    kinds = set(map(type, items))
+    if kinds and all(issubclass(kind, str) for kind in kinds):
+        return np.fromiter(items if kinds == {str} else map(str.__str__, items), object, len(items))
+    if not all(issubclass(kind, int | np.integer) and kind is not bool for kind in kinds):
+        wanted = str if isinstance(items[0], str) else int | np.integer
+        place = next(n for n, item in enumerate(items) if not isinstance(item, wanted) or isinstance(item, bool))
+        raise TypeError(f"{name} must be all integers or all strings, but item {place} is {items[place]!r}.")
+    try:
+        return np.fromiter(map(int, items), np.int64, len(items))
+    except OverflowError:
+        raise ValueError(
+            f"The id {max(items, key=abs)} does not fit in a signed 64-bit integer. Use strings."
+        ) from None
+
+
+def require_distinct(ids: np.ndarray) -> None:
+    if len(ids) < 2 or (ids.dtype != object and (ids[1:] > ids[:-1]).all()):
+        return
+    listed = ids.tolist()
+    if len(set(listed)) < len(listed):
+        first: dict[Any, int] = {}
+        place = next(n for n, item in enumerate(listed) if first.setdefault(item, n) != n)
+        raise ValueError(f"The id {listed[place]!r} is given twice, for rows {first[listed[place]]} and {place}.")

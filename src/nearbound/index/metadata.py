@@ -1,0 +1,108 @@
+"""Users' metadata as Arrow tables. Imported only when there is some."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+_ARROW_ERRORS = (pa.ArrowException, OverflowError, TypeError, ValueError)
+
+
+def _plain_type(kind: pa.DataType) -> pa.DataType:
+    """One Arrow type for each kind of value, whichever library it came from."""
+    if pa.types.is_dictionary(kind):
+        return _plain_type(kind.value_type)
+    if kind in (pa.string(), pa.string_view()):
+        return pa.large_string()
+    if kind in (pa.binary(), pa.binary_view()):
+        return pa.large_binary()
+    if is_list(kind):
+        return pa.large_list(_plain_type(kind.value_type))
+    return pa.float32() if kind == pa.float16() else kind
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
+
+
+def _column(name: Any, cells: Any) -> pa.Array:
+    if not isinstance(name, str):
+        raise TypeError(f"Metadata columns need text names, not {name!r}.")
+    if isinstance(cells, str | bytes | Mapping) or not hasattr(cells, "__len__"):
+        raise TypeError(f"Metadata column {name!r} must hold a value for each row, but is {cells!r}.")
+    try:
+        if hasattr(cells, "to_arrow"):
+            cells = cells.to_arrow()
+        if not isinstance(cells, pa.Array | pa.ChunkedArray):
+            cells = pa.array(cells.tolist() if isinstance(cells, np.ndarray) and cells.ndim > 1 else cells)
+        # Joining pieces copies them, so that later edits to a NumPy array behind them change nothing.
+        pieces = getattr(cells := cells.cast(_plain_type(cells.type)), "chunks", [cells])
+        return pa.concat_arrays([*pieces, pa.nulls(0, cells.type)])
+    except _ARROW_ERRORS as error:
+        raise TypeError(f"Metadata column {name!r} must hold values of one type: {error}") from None
+
+
+def _columns(given: Any) -> list[tuple[Any, Any]]:
+    if hasattr(given, "to_arrow"):  # Polars
+        given = given.to_arrow()
+    if hasattr(given, "column_names"):
+        return list(zip(given.column_names, given.columns, strict=True))
+    if hasattr(given, "items") and (isinstance(given, Mapping) or hasattr(given, "columns")):
+        return list(given.items())
+    if isinstance(given, Sequence) and all(isinstance(row, Mapping) for row in given):
+        return [(name, [row.get(name) for row in given]) for name in dict.fromkeys(n for row in given for n in row)]
+    raise TypeError("metadata must be a dict of columns, a list of dicts, or a pandas, Polars or Arrow table.")
+
+
+def as_table(given: Any, rows: int, one_row: bool) -> pa.Table | None:
+    """A checked copy, or None if it has no columns. For `one_row`, a dict holds that row's values."""
+    columns: dict[str, pa.Array] = {}
+    if isinstance(given, Sequence) and not isinstance(given, str) and len(given) != rows:
+        raise ValueError(f"There are {rows} vectors but {len(given)} rows of metadata.")
+    for name, cells in _columns([given] if one_row and isinstance(given, Mapping) else given):
+        if name in columns:
+            raise ValueError(f"The metadata has two columns named {name!r}.")
+        columns[name] = _column(name, cells)
+        if len(columns[name]) != rows:
+            raise ValueError(f"There are {rows} vectors but {len(columns[name])} values in metadata column {name!r}.")
+    return pa.table(columns) if columns else None
+
+
+def joint_schema(old: pa.Schema | None, new: pa.Schema) -> pa.Schema:
+    """The columns of both, each in a type that holds the values of both."""
+    if old is None or old == new:
+        return new
+    for name in set(old.names) & set(new.names):
+        try:
+            pa.unify_schemas([pa.schema([side.field(name)]) for side in (old, new)], promote_options="permissive")
+        except _ARROW_ERRORS:
+            raise TypeError(
+                f"Metadata column {name!r} holds {old.field(name).type}, so {new.field(name).type} cannot be added."
+            ) from None
+    return pa.unify_schemas([old, new], promote_options="permissive")
+
+
+def conform(table: pa.Table | None, rows: int, schema: pa.Schema) -> pa.Table:
+    """The table with just these columns and types; a column that it lacks is null."""
+    if table is not None and table.schema == schema:
+        return table
+    columns = []
+    for field in schema:
+        try:
+            known = table is not None and field.name in table.column_names
+            columns.append(table[field.name].cast(field.type) if known else pa.nulls(rows, field.type))  # type: ignore[index]
+        except _ARROW_ERRORS as error:
+            raise TypeError(f"Metadata column {field.name!r} cannot become {field.type}: {error}") from None
+    return pa.Table.from_arrays(columns, schema=schema)
+
+
+def to_bytes(table: pa.Table) -> np.ndarray:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
+    return np.frombuffer(sink.getvalue(), np.uint8)
+
+
+def from_bytes(data: np.ndarray) -> pa.Table:
+    return pa.ipc.open_stream(pa.py_buffer(data)).read_all()

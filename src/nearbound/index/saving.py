@@ -1,0 +1,193 @@
+"""Turns a snapshot into a manifest and arrays, and back. docs/file-format.md lists what is stored."""
+
+import dataclasses
+from functools import cache, partial
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from nearbound.files.container import Container, write_container
+from nearbound.files.errors import BadFile
+from nearbound.index.ids import IntegerIds, StringIds
+from nearbound.index.searchers import Searcher
+from nearbound.index.segment import Segment
+from nearbound.index.snapshot import Settings, Snapshot
+from nearbound.methods import calibration, graph, lists, partitions, plain, planner, scan, walk
+from nearbound.metrics import areas, base, find_metric
+from nearbound.metrics.base import Metric
+from nearbound.stores import codes, grid_frame, nibbles, product_frame
+from nearbound.stores.seals import Seals
+from nearbound.stores.values import Values
+
+# The records that a file may name, with their stored fields. Renaming one needs a new format version.
+_RECORDS: dict[type, tuple[str, ...]] = {
+    plain.PlainScan: ("values", "metric"),
+    scan.Scan: ("plain", "codes", "bound", "lists"),
+    partitions.Partitions: ("exact", "lists"),
+    graph.Graph: ("values", "metric", "links"),
+    **{kind: tuple(field.name for field in dataclasses.fields(kind)) for kind in (planner.Planner, lists.Lists)},
+    **{
+        kind: kind._fields
+        for kind in (
+            *(base.CostBound, areas.AreaBound, calibration.Curve, codes.Codes, nibbles.Nibbles, walk.Links),
+            *(product_frame.ProductFrame, grid_frame.GapSumGrid, grid_frame.GapMaxGrid),
+        )
+    },
+}
+# Large arrays are checked when a search first needs them, and all others on loading.
+_CHECKED_LATER = {
+    "codes": (".codes.bytes", ".codes.scales", ".codes.slacks", ".codes.biases"),
+    "graph": (".nibbles.codes", ".nibbles.terms", ".links.edges", ".links.twins", ".links.rows"),
+}
+
+
+class _Writer:
+    def __init__(self) -> None:
+        self.arrays: dict[str, np.ndarray] = {}
+        self._names: dict[int, str] = {}
+
+    def array(self, name: str, array: np.ndarray) -> str:
+        self.arrays[name] = array
+        return name
+
+    def values(self, name: str, values: Values) -> dict:
+        return {"block": self.array(name, values.array), "dim": values.dim, "packed": values.packed}
+
+    def tree(self, name: str, item: Any) -> Any:
+        """What was built for searching, as JSON. A record that is met twice is stored once."""
+        if isinstance(item, Values | Metric):
+            return {"own": "values" if isinstance(item, Values) else "metric"}
+        if isinstance(item, np.ndarray) or type(item) in _RECORDS:
+            if id(item) in self._names:
+                return {"same": self._names[id(item)]}
+            self._names[id(item)] = name
+            if isinstance(item, np.ndarray):
+                return {"block": self.array(name, item)}
+            fields = {field: self.tree(f"{name}.{field}", getattr(item, field)) for field in _RECORDS[type(item)]}
+            return {"record": type(item).__name__, "name": name, "fields": fields}
+        if isinstance(item, dict):
+            return {"pairs": [[key, self.tree(f"{name}.{key}", value)] for key, value in item.items()]}
+        if isinstance(item, tuple):
+            return [self.tree(f"{name}.{n}", part) for n, part in enumerate(item)]
+        return item
+
+    def table(self, name: str, table: Any) -> str | None:
+        if table is None:
+            return None
+        from nearbound.index.metadata import to_bytes
+
+        return self.array(name, to_bytes(table))
+
+    def segment(self, name: str, segment: Segment) -> dict:
+        assert segment.live is None
+        segment.whole.guard("all")  # or damage would get a fresh checksum
+        ids: dict[str, Any]
+        if isinstance(segment.ids, StringIds):
+            starts, text = segment.ids.encoded()
+            ids = {"starts": self.array(f"{name}.ids.starts", starts), "text": self.array(f"{name}.ids.text", text)}
+        elif isinstance(stored := segment.ids.stored, range):
+            ids = {"first": stored.start}
+        else:
+            ids = {"block": self.array(f"{name}.ids", stored)}
+        return {
+            "values": self.values(f"{name}.values", segment.values),
+            "seals": self.array(f"{name}.seals", segment.values.checksums()),
+            "ids": ids,
+            "metadata": self.table(f"{name}.metadata", segment.metadata),
+            "search": self.tree(f"{name}.search", segment.whole.planner),
+        }
+
+
+def write_snapshot(file: BinaryIO, state: Snapshot) -> None:
+    writer, (metric, recall, method, dtype, seed) = _Writer(), state.settings
+    manifest = {
+        "kind": "Index",
+        "metric": metric.name,
+        "p": getattr(metric, "p", None),
+        "recall": recall,
+        "method": method,
+        "dtype": None if dtype is None else dtype.name,
+        "seed": seed,
+        "id_kind": state.id_kind,
+        "next_id": state.next_id,
+        "blank": None if state.blank is None else writer.values("blank", state.blank),
+        "columns": writer.table("columns", state.blank_metadata()),
+        "samples": None if state.samples is None else writer.values("samples", state.samples),
+        "segments": [writer.segment(f"segment{n}", segment) for n, segment in enumerate(state.segments)],
+    }
+    write_container(file, manifest, writer.arrays)
+
+
+def stored_bytes(state: Snapshot) -> int:
+    writer = _Writer()
+    for number, segment in enumerate(state.segments):
+        writer.tree(str(number), segment.whole.planner)
+    parts = (part for s in state.segments for part in (s.values.array, s.ids, s.metadata, s.live) if part is not None)
+    return sum(part.nbytes for part in (*parts, *writer.arrays.values()))
+
+
+def _values(container: Container, entry: dict | None) -> Values | None:
+    return Values(container.arrays[entry["block"]], entry["dim"], entry["packed"]) if entry else None
+
+
+def _table(container: Container, block: str | None) -> Any:
+    if block is None:
+        return None
+    from nearbound.index.metadata import from_bytes
+
+    container.verify([block])
+    return from_bytes(container.arrays[block])
+
+
+def _tree(container: Container, item: Any, known: dict[str, Any]) -> Any:
+    if isinstance(item, list):
+        return tuple(_tree(container, part, known) for part in item)
+    if not isinstance(item, dict):
+        return item
+    if "pairs" in item:
+        return {key: _tree(container, value, known) for key, value in item["pairs"]}
+    if "record" in item:
+        kind = next(kind for kind in _RECORDS if kind.__name__ == item["record"])
+        known[item["name"]] = kind(**{name: _tree(container, part, known) for name, part in item["fields"].items()})
+        return known[item["name"]]
+    name = item.get("own") or item.get("same") or item["block"]
+    return known[name] if name in known else container.arrays[name]
+
+
+def _guard(container: Container, prefix: str, part: str) -> None:
+    container.verify(b for b in container.arrays if b.startswith(prefix) and b.endswith(_CHECKED_LATER.get(part, "")))
+
+
+def _segment(container: Container, entry: dict, metric: Metric) -> Segment:
+    arrays, values, ids = container.arrays, _values(container, entry["values"]), entry["ids"]
+    assert values is not None
+    values.seals, values.damage = Seals.of(arrays[entry["seals"]]), str(container.damaged("vectors"))
+    stored: Any
+    if "text" in ids:
+        stored = StringIds(None, (arrays[ids["starts"]], arrays[ids["text"]]))
+    else:
+        stored = IntegerIds(arrays[ids["block"]] if "block" in ids else range(ids["first"], ids["first"] + len(values)))
+    guard = cache(partial(_guard, container, entry["values"]["block"].removesuffix("values")))
+    whole = Searcher(_tree(container, entry["search"], {"values": values, "metric": metric}), guard)
+    return Segment(whole, stored, cache(partial(_table, container, entry["metadata"])))
+
+
+def read_snapshot(container: Container) -> Snapshot:
+    manifest = container.manifest
+    if manifest.get("kind") != "Index":
+        raise BadFile(
+            f"{container.name} holds a {manifest.get('kind')}, which this release cannot open. Upgrade nearbound."
+        )
+    later = (".values", ".metadata", *(ending for endings in _CHECKED_LATER.values() for ending in endings))
+    container.verify(block for block in container.arrays if not block.endswith(later))
+    metric, dtype = find_metric(manifest["metric"], manifest["p"]), manifest["dtype"] and np.dtype(manifest["dtype"])
+    return Snapshot(
+        Settings(metric, manifest["recall"], manifest["method"], dtype, manifest["seed"]),
+        tuple(_segment(container, entry, metric) for entry in manifest["segments"]),
+        _values(container, manifest["blank"]),
+        manifest["id_kind"],
+        manifest["next_id"],
+        manifest["columns"] is not None,
+        cache(partial(_table, container, manifest["columns"])),
+        _values(container, manifest["samples"]),
+    )

@@ -1,0 +1,197 @@
+"""Searches of one segment: all of its rows, all but a few, or those that a filter matches."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nearbound.collectors import Nearest
+from nearbound.methods import batches
+from nearbound.methods.base import Method
+from nearbound.methods.plain import WORK_IN_A_CALL
+from nearbound.methods.planner import Planner
+from nearbound.runtime.threads import thread_count
+from nearbound.stores.values import Values
+
+Found = tuple[np.ndarray, np.ndarray]  # rows and distances
+Guard = Callable[[str], None]  # raises if the named part of a mapped file is damaged
+_CALL_OVERHEAD = 6e4  # work in Python for a search that has no prepared call
+_MOST_PREPARED = 32  # combinations of k, recall and threads
+_MOST_HIDDEN = 0.13  # the share of rows up to which it is cheaper to find them and drop them
+
+
+def trusting(part: str) -> None:
+    """The guard of a segment that was built in memory."""
+
+
+class _Prepared(NamedTuple):
+    call: Callable[[], bool]
+    query: np.ndarray
+    rows: np.ndarray
+    distances: np.ndarray
+
+
+class Searcher:
+    """Searches all of a planner's rows. In every searcher, k may not exceed `count`."""
+
+    def __init__(self, planner: Planner, guard: Guard = trusting) -> None:
+        self.planner, self.guard, self.values = planner, guard, planner.exact.values
+        self.count = planner.exact.count
+        self._asked_before = False
+        self._idle: dict[tuple, list[_Prepared]] = {}
+
+    def _checked(self, method: Method) -> Method:
+        self.guard("graph" if method.name == "graph" else "codes")
+        return method
+
+    def nearest(self, queries: Values, k: int, recall: float, threads: int) -> Found:
+        method = self._checked(self.planner.choose(k, recall, len(queries)))
+        rows, distances = batches.nearest(method, queries, k, threads)
+        short = np.flatnonzero(rows[:, :1] < 0)
+        if len(short):
+            rows[short], distances[short] = self.nearest(queries[short], k, 1.0, threads)
+        self.values.require_unbroken()
+        return rows, distances
+
+    def within(self, queries: Values, radius: float, recall: float, threads: int) -> list[Found]:
+        """The rows within a radius are the k nearest for some k, so try ever larger ones while that is cheaper."""
+        found: list[Any] = [None] * len(queries)
+        pending, exact = np.arange(len(queries)), self.planner.exact
+        for k in (10, 100, 1000):
+            if not len(pending) or k > self.count or self.planner.choose(k, recall, len(pending)) is exact:
+                break
+            rows, distances = self.nearest(queries[pending], k, recall, threads)
+            counts = (distances <= radius).sum(axis=1)
+            for n in np.flatnonzero(counts < k).tolist():
+                found[pending[n]] = rows[n, : counts[n]].copy(), distances[n, : counts[n]].copy()
+            pending = pending[counts == k]
+        if len(pending):
+            rest = queries if len(pending) == len(queries) else queries[pending]
+            for query, answer in zip(pending, batches.within(self._checked(exact), rest, radius, threads), strict=True):
+                found[query] = answer
+        self.values.require_unbroken()
+        return found
+
+    def one(self, query: np.ndarray, k: int, recall: float, threads: int | None) -> Found | None:
+        """The quick way for one unchecked query. None means that it must take the usual way."""
+        try:
+            idle = self._idle[k, recall, threads]
+            prepared = idle.pop()
+        except (KeyError, IndexError):
+            made = self._prepare(k, recall, threads)
+            if made is None:
+                return None
+            if len(self._idle) >= _MOST_PREPARED:
+                self._idle = {}
+            prepared, idle = made, self._idle.setdefault((k, recall, threads), [])
+        call, place, rows, distances = prepared
+        place[...] = query
+        found = (rows.copy(), distances.copy()) if call() else None
+        idle.append(prepared)
+        return found
+
+    def _prepare(self, k: int, recall: float, threads: int | None) -> _Prepared | None:
+        # Preparing takes as long as ten searches, and compiles more, so a first query does not wait for it.
+        if self.planner.exact.metric.counts_matches or not self._asked_before:
+            self._asked_before = True
+            return None
+        method = self.planner.choose(k, recall, 1)
+        if method.time_for(1) > WORK_IN_A_CALL / 10 or batches.useful_threads(method, 1, thread_count(threads)) > 1:
+            return None
+        query, collector = np.zeros((1, self.values.dim)), Nearest.empty(1, k)
+        call = self._checked(method).prepare_one(Values(query), collector)
+        return _Prepared(call, query[0], collector.rows[0], collector.distances[0]) if call else None
+
+
+class MostRows:
+    """Finds a few more than k and drops the hidden ones, so it needs no preparation and keeps the calibrated recall."""
+
+    def __init__(self, whole: Any, shown: Callable[[np.ndarray], np.ndarray], hidden: int, spare: int = 0) -> None:
+        """`shown` tells which of some rows may be returned; `hidden` of the rows that `whole` searches may not.
+
+        `spare` more are found at first where hidden rows tend to lie near the queries.
+        """
+        self._whole, self._shown, self._hidden, self._spare = whole, shown, hidden, spare
+        self.count = whole.count - hidden
+
+    def _widened(self, k: int) -> int:
+        expected = k * self._hidden / max(self.count, 1)
+        return k + min(self._hidden, math.ceil(expected + 2 * math.sqrt(expected)) + self._spare)
+
+    def nearest(self, queries: Values, k: int, recall: float, threads: int, wide: int = 0) -> Found:
+        wide = wide or self._widened(k)
+        parts = []
+        for start in range(0, max(len(queries), 1), step := max(1, 2**22 // max(wide, 1))):
+            some = queries[start : start + step]
+            rows, distances = self._whole.nearest(some, wide, recall, threads)
+            shown = self._shown(rows)
+            first = np.argsort(~shown, axis=1, kind="stable")[:, :k]
+            rows, distances = np.take_along_axis(rows, first, 1), np.take_along_axis(distances, first, 1)
+            short = np.flatnonzero(shown.sum(axis=1) < k)
+            if len(short):
+                rows[short], distances[short] = self._again(some[short], k, recall, threads, wide)
+            parts.append((rows, distances))
+        return parts[0] if len(parts) == 1 else tuple(map(np.concatenate, zip(*parts, strict=True)))
+
+    def _again(self, queries: Values, k: int, recall: float, threads: int, wide: int) -> Found:
+        """For queries among hidden rows. Their answers lie at the far end of a list, where recall is lowest."""
+        return self.nearest(queries, k, recall if wide < 2 * k + 8 else 1.0, threads, min(3 * wide, k + self._hidden))
+
+    def _keep(self, found: Found) -> Found:
+        shown = self._shown(found[0])
+        return found[0][shown], found[1][shown]
+
+    def within(self, queries: Values, radius: float, recall: float, threads: int) -> list[Found]:
+        return list(map(self._keep, self._whole.within(queries, radius, recall, threads)))
+
+    def one(self, query: np.ndarray, k: int, recall: float, threads: int | None) -> Found | None:
+        found = self._whole.one(query, self._widened(k), recall, threads)
+        rows, distances = self._keep(found) if found else ((), ())
+        return (rows[:k], distances[:k]) if len(rows) >= k else None
+
+
+class SomeRows:
+    """Starts with an exact search of the rows where they lie, and prepares more once searches have cost as much.
+
+    Buying when the rent paid equals the price is never worse than twice the best choice in hindsight.
+    """
+
+    def __init__(self, whole: Searcher, rows: np.ndarray) -> None:
+        from nearbound.methods import subsets
+
+        self._whole, self._rows, self.count = whole, rows, len(rows)
+        self._searcher = Searcher(subsets.in_place(whole.planner, rows), whole.guard)
+        self._price, self._rent = subsets.gathering_work(whole.planner, len(rows)), 0.0
+
+    def _ready(self, queries: int, k: int, recall: float, threads: int | None) -> Searcher:
+        from nearbound.methods import subsets
+
+        planner = self._searcher.planner
+        self._rent += _CALL_OVERHEAD + queries * planner.choose(k, recall, queries).time_for(max(queries, 1))
+        forced = self._whole.planner.forced
+        if self._price < math.inf and (forced or self._rent >= self._price):
+            planner = subsets.gathered(self._whole.planner, self._rows, thread_count(threads))
+            self._searcher, self._price = Searcher(planner), math.inf
+        if recall < 1 and (forced or self._rent >= planner.calibrating_work(k)) and planner.lacks(k):
+            self._searcher, self._rent = Searcher(planner.calibrated_for(k, thread_count(threads))), 0.0
+        return self._searcher
+
+    def nearest(self, queries: Values, k: int, recall: float, threads: int) -> Found:
+        return self._ready(len(queries), k, recall, threads).nearest(queries, k, recall, threads)
+
+    def within(self, queries: Values, radius: float, recall: float, threads: int) -> list[Found]:
+        return self._ready(len(queries), min(10, self.count), recall, threads).within(queries, radius, recall, threads)
+
+    def one(self, query: np.ndarray, k: int, recall: float, threads: int | None) -> Found | None:
+        if self._price < math.inf or (recall < 1 and self._searcher.planner.lacks(k)):
+            return None
+        return self._searcher.one(query, k, recall, threads)
+
+
+def restricted(whole: Searcher, allowed: np.ndarray) -> Any:
+    """The searcher that suits a mask over the rows."""
+    hidden = len(allowed) - int(np.count_nonzero(allowed))
+    if hidden > _MOST_HIDDEN * len(allowed):
+        return SomeRows(whole, np.flatnonzero(allowed).astype(np.int32))
+    return MostRows(whole, allowed.take, hidden) if hidden else whole

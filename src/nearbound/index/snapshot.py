@@ -1,0 +1,208 @@
+"""The whole state of an index at one moment, and searches of it.
+
+A snapshot never changes. A search uses the one that it started with, and a change swaps in a new one.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nearbound.index.ids import MissingId, as_ids
+from nearbound.index.neighbors import Neighbors
+from nearbound.index.searchers import Found, MostRows, SomeRows
+from nearbound.index.segment import Segment
+from nearbound.methods.batches import require_room
+from nearbound.metrics.base import Metric
+from nearbound.stores.values import Values
+
+
+class Settings(NamedTuple):
+    metric: Metric
+    recall: float
+    method: str
+    dtype: np.dtype | None  # what values are rounded to, if the user asked for that
+    seed: int
+
+
+class View:
+    """The rows that one search may return. A *row* here counts through all segments, in stored order."""
+
+    def __init__(self, parts: list[tuple[int, Any]]) -> None:
+        """`parts` pairs each segment's first row with its searcher."""
+        self.parts = [(first, searcher) for first, searcher in parts if searcher.count]
+        self.count = sum(searcher.count for _, searcher in self.parts)
+        if len(self.parts) == 1 and self.parts[0][0] == 0:
+            self.one = self.parts[0][1].one  # type: ignore[method-assign]
+
+    def nearest(self, queries: Values, k: int, recall: float, threads: int) -> Found:
+        require_room(len(queries) * k)
+        found = [(first, *part.nearest(queries, min(k, part.count), recall, threads)) for first, part in self.parts]
+        return _merged(found, k) if found else (np.empty((len(queries), 0), np.int64), np.empty((len(queries), 0)))
+
+    def one(self, query: np.ndarray, k: int, recall: float, threads: int | None) -> Found | None:
+        found = [(first, part.one(query, min(k, part.count), recall, threads)) for first, part in self.parts]
+        return _merged([(first, *answer) for first, answer in found], k) if found and all(a for _, a in found) else None
+
+    def within(self, queries: Values, radius: float, recall: float, threads: int) -> list[Found]:
+        found = [(first, part.within(queries, radius, recall, threads)) for first, part in self.parts]
+        if not found:
+            return [(np.empty(0, np.int64), np.empty(0)) for _ in range(len(queries))]
+        return [_merged([(first, *lists[n]) for first, lists in found], None) for n in range(len(queries))]
+
+
+def _merged(found: list[tuple[int, np.ndarray, np.ndarray]], k: int | None) -> Found:
+    if len(found) == 1:
+        first, rows, distances = found[0]
+        return rows + first if first else rows, distances
+    rows = np.concatenate([rows + first for first, rows, _ in found], axis=-1)
+    distances = np.concatenate([distances for *_, distances in found], axis=-1)
+    order = distances.argsort(axis=-1, kind="stable")[..., :k]  # stable, so ties go to the earlier segment
+    if order.ndim == 2:
+        order += np.arange(len(rows))[:, None] * rows.shape[1]
+    return rows.take(order), distances.take(order)
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    settings: Settings
+    segments: tuple[Segment, ...] = ()
+    blank: Values | None = None  # no rows, in the stored width and the widest type given so far; None before the first
+    id_kind: str | None = None
+    next_id: int = 0
+    has_metadata: bool = False
+    blank_metadata: Any = lambda: None  # gives the columns as a table of no rows, even when no segment is left
+    samples: Values | None = None  # the user's calibration queries, used again at every refit
+
+    @cached_property
+    def firsts(self) -> list[int]:
+        """Each segment's first row, and then the number of rows, removed ones included."""
+        return np.cumsum([0, *(len(segment.ids) for segment in self.segments)]).tolist()
+
+    @cached_property
+    def count(self) -> int:
+        return sum(segment.count for segment in self.segments)
+
+    @cached_property
+    def everything(self) -> View:
+        return View([(first, segment.searcher) for first, segment in zip(self.firsts, self.segments, strict=False)])
+
+    @cached_property
+    def lone_shapes(self) -> tuple[tuple[int, ...], ...]:
+        """The shapes in which one query can come."""
+        return () if self.blank is None else ((self.blank.dim,), (1, self.blank.dim))
+
+    def neighbors(self, rows: np.ndarray, distances: np.ndarray) -> Neighbors:
+        if self.has_metadata:
+            return Neighbors(self.ids_at(rows.copy()), distances, self.settings.metric, self, rows)
+        return Neighbors(self.ids_at(rows), distances, self.settings.metric)
+
+    def locality_order(self, rows: np.ndarray) -> np.ndarray:
+        """An order for these rows as queries that keeps similar ones together, so that they share what they read."""
+        stored = self.segments[0].whole.planner.locality() if len(rows) > 4096 else None
+        if stored is None:
+            return np.arange(len(rows))
+        places = np.arange(self.firsts[-1])
+        places[stored] = np.arange(len(stored))
+        return np.argsort(places[rows])
+
+    def _each(self, rows: np.ndarray) -> Iterator[tuple[Segment, np.ndarray, np.ndarray]]:
+        """Each segment, with which of the rows it holds and its own numbers for them."""
+        for first, segment in zip(self.firsts, self.segments, strict=False):
+            inside = (rows >= first) & (rows < first + len(segment.ids))
+            yield segment, inside, rows[inside] - first
+
+    def split(self, rows: np.ndarray) -> list[np.ndarray]:
+        return [own for *_, own in self._each(rows)]
+
+    def live_rows(self) -> np.ndarray:
+        parts = (segment.live_rows() + first for first, segment in zip(self.firsts, self.segments, strict=False))
+        return np.concatenate([np.empty(0, np.int64), *parts])
+
+    def ids_at(self, rows: np.ndarray) -> np.ndarray:
+        if len(self.segments) == 1:
+            return self.segments[0].ids.take(rows)
+        ids = np.empty(rows.shape, object if self.id_kind == "strings" else np.int64)
+        for segment, inside, own in self._each(rows):
+            ids[inside] = segment.ids.take(own)
+        return ids
+
+    def values_at(self, rows: np.ndarray, dtype: Any = None) -> Values:
+        assert self.blank is not None
+        if len(self.segments) == 1 and dtype is None:
+            return self.segments[0].values[rows]
+        dtype = dtype or np.result_type(
+            np.uint8 if self.segments else self.blank.array, *(s.values.array for s in self.segments)
+        )
+        array = np.empty((len(rows), self.blank.array.shape[1]), dtype)
+        for segment, inside, own in self._each(rows):
+            array[inside] = segment.values[own].array
+        return Values(array, self.blank.dim, self.blank.packed)
+
+    def metadata_at(self, rows: np.ndarray) -> Any:
+        """An Arrow table, or None if the index has no metadata."""
+        if not self.has_metadata:
+            return None
+        import pyarrow
+
+        parts = [(segment.metadata.take(own), np.flatnonzero(inside)) for segment, inside, own in self._each(rows)]
+        if len(parts) < 2:
+            return parts[0][0] if parts else self.blank_metadata()
+        return pyarrow.concat_tables(table for table, _ in parts).take(
+            np.argsort(np.concatenate([n for _, n in parts]))
+        )
+
+    def find(self, ids: np.ndarray, name: str = "ids") -> np.ndarray:
+        """The row of each id, or -1."""
+        rows, kind = np.full(len(ids), -1), "strings" if ids.dtype == object else "integers"
+        if len(ids) and self.id_kind not in (None, kind):
+            raise TypeError(f"This index's ids are {self.id_kind}, but {name} holds {ids[:1].tolist()[0]!r}.")
+        for first, segment in zip(self.firsts, self.segments if len(ids) else (), strict=False):
+            own = segment.find(ids)
+            rows = np.where(own >= 0, own + first, rows)
+        return rows
+
+    def require(self, given: Any) -> np.ndarray:
+        """The rows of ids that must all exist."""
+        ids = as_ids(given)
+        rows = self.find(ids)
+        if (rows < 0).any():
+            missing = ids[rows < 0].tolist()
+            others = f", nor are {len(missing) - 1:,} more" if len(missing) > 1 else ""
+            raise MissingId(f"The id {missing[0]!r} is not in the index{others}.")
+        return rows
+
+    def matching(self, where: Any) -> list[tuple[np.ndarray, Any]]:
+        """Each segment's mask and searcher for a filter."""
+        from nearbound.index import filters
+
+        key = filters.filter_key(where)
+        if not self.segments and self.has_metadata:
+            filters.matches(self.blank_metadata(), 0, where, key)  # a wrong column is an error here too
+        return [segment.filtered(where, key) for segment in self.segments]
+
+    def view(self, where: Any, only: Any, exclude: Any) -> View:
+        """An id in `only` or `exclude` that is not in the index is ignored."""
+        parts = [(s.live, s.searcher) for s in self.segments] if where is None else self.matching(where)
+        if only is None and exclude is None:
+            return View([(first, searcher) for first, (_, searcher) in zip(self.firsts, parts, strict=False)])
+        dropped = np.unique(self.find(as_ids(() if exclude is None else exclude, "exclude"), "exclude"))
+        listed = dropped if only is None else np.setdiff1d(self.find(as_ids(only, "only"), "only"), dropped)
+        searchers = []
+        for segment, (allowed, searcher), rows in zip(self.segments, parts, self.split(listed), strict=True):
+            rows = rows if allowed is None else rows[allowed[rows]]
+            searchers.append(
+                _except(searcher, rows) if only is None else SomeRows(segment.whole, rows.astype(np.int32))
+            )
+        return View(list(zip(self.firsts, searchers, strict=False)))
+
+
+def _except(searcher: Any, hidden: np.ndarray) -> Any:
+    """`hidden` is sorted. Excluded rows are mostly near the query, as items that a user has already seen are."""
+
+    def shown(rows: np.ndarray) -> np.ndarray:
+        return hidden.take(np.searchsorted(hidden, rows), mode="clip") != rows
+
+    return MostRows(searcher, shown, len(hidden), spare=min(len(hidden), 16)) if len(hidden) else searcher

@@ -1,0 +1,64 @@
+"""Planners for the rows that a filter matches. Each costs more to make than the last, and searches faster."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from nearbound.methods.base import rerank_work
+from nearbound.methods.lists import Lists
+from nearbound.methods.partitions import Partitions
+from nearbound.methods.plain import PlainScan
+from nearbound.methods.planner import Planner
+from nearbound.methods.scan import Scan
+from nearbound.runtime.instructions import GROUP
+from nearbound.stores.codes import padded_to_groups
+
+_FEWEST_ENCODED = 64
+_FEWEST_QUERIES = 200
+
+
+def in_place(whole: Planner, rows: np.ndarray) -> Planner:
+    """An exact search that needs next to no preparation: the rows' own values, or all codes with the rest hidden."""
+    exact = whole.exact
+    if isinstance(exact, Scan) and rerank_work(exact.values, exact.metric, len(rows)) > exact.time_for(1):
+        return Planner(exact.only(_mask(rows, len(exact.values))))
+    return Planner(PlainScan(exact.values, exact.metric, rows))
+
+
+def _mask(rows: np.ndarray, count: int) -> np.ndarray:
+    allowed = np.zeros(count, bool)
+    allowed[rows] = True
+    return allowed
+
+
+def gathering_work(whole: Planner, count: int) -> float:
+    """The work of `gathered` for this many rows; infinite where it would gain nothing."""
+    exact = whole.exact
+    if not whole.approximate and (isinstance(exact, PlainScan) or count < _FEWEST_ENCODED):
+        return np.inf
+    dim, rotates = exact.values.dim, isinstance(exact, Scan) and len(getattr(exact.codes.frame, "rotation", ())) > 0
+    return 2e5 + 8 * len(exact.values) + count * (100 + 2 * dim + rotates * dim * dim / 100)
+
+
+def gathered(whole: Planner, rows: np.ndarray, threads: int) -> Planner:
+    """Codes of just these rows, side by side. Where they are many, also their partitions, not yet calibrated.
+
+    Calibration will use rows that the filter leaves out. They are as hard as any query: when the
+    matching rows form clusters, they lie far from all of them.
+    """
+    exact, allowed = whole.exact, _mask(rows, len(whole.exact.values))
+    plain, samples = PlainScan(exact.values, exact.metric, rows), whole.spare_rows[~allowed[whole.spare_rows]]
+    lists = None
+    if whole.approximate and len(samples) >= _FEWEST_QUERIES and len(rows) >= 4 * len(whole.approximate[0].lists.sizes):
+        old = whole.approximate[0].lists
+        kept = allowed[old.rows] & old.allowed
+        labels = np.repeat(np.arange(len(old.sizes)), np.diff(old.starts) * GROUP)[kept]
+        lists = Lists.of(old.centres, labels, old.rows[kept], aligned=True)
+    narrowed = plain
+    if isinstance(exact, Scan) and len(rows) >= _FEWEST_ENCODED:
+        exact.values.require_intact(rows)
+        order = exact.codes.rows[allowed[exact.codes.rows] & (exact.codes.rows >= 0)]
+        narrowed = Scan.over(plain, exact.codes.frame, lists.rows if lists else padded_to_groups(order), lists, threads)
+    if lists is None:
+        return Planner(narrowed)
+    return replace(whole, exact=narrowed, approximate=(Partitions(narrowed, lists),), curves={}, spare_rows=samples)
