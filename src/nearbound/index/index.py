@@ -302,6 +302,11 @@ class Index:
             return False
 
     @property
+    def notes(self) -> dict[str, Any]:
+        """Yours to fill with anything that JSON can hold, such as the embedding model's name. It is saved with the index."""
+        return self._state.notes
+
+    @property
     def dim(self) -> int | None:
         """The number of dimensions, or None before the first vector."""
         blank = self._state.blank

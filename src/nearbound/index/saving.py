@@ -110,6 +110,7 @@ def write_snapshot(file: BinaryIO, state: Snapshot) -> None:
         "seed": seed,
         "id_kind": state.id_kind,
         "next_id": state.next_id,
+        "notes": state.notes,
         "blank": None if state.blank is None else writer.values("blank", state.blank),
         "columns": writer.table("columns", state.blank_metadata()),
         "samples": None if state.samples is None else writer.values("samples", state.samples),
@@ -189,5 +190,6 @@ def read_snapshot(container: Container) -> Snapshot:
         manifest["next_id"],
         manifest["columns"] is not None,
         cache(partial(_table, container, manifest["columns"])),
+        manifest["notes"],
         _values(container, manifest["samples"]),
     )

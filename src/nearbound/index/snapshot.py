@@ -4,7 +4,7 @@ A snapshot never changes. A search uses the one that it started with, and a chan
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -74,6 +74,7 @@ class Snapshot:
     next_id: int = 0
     has_metadata: bool = False
     blank_metadata: Any = lambda: None  # gives the columns as a table of no rows, even when no segment is left
+    notes: dict[str, Any] = field(default_factory=dict)  # shared by all snapshots of one index
     samples: Values | None = None  # the user's calibration queries, used again at every refit
 
     @cached_property
