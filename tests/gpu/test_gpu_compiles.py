@@ -31,7 +31,10 @@ def compile_kernels():
     rows, members = torch.ones((100, 97)), torch.arange(100)
     built = scan.GpuScan(rows, find_metric("cosine"), "cpu")
     queries = built._frame.encode(rows, members, as_queries=True)
-    found = sift.marked_rows(sift.sift(queries, queries.bases, built._codes, 0, 100), members, built._order, 5)
+    for engine in (False, True):
+        sift._has_copy_engine = lambda device, engine=engine: engine
+        marks, _ = sift.sift(queries, queries.bases, built._codes, 0, 100)
+    found = sift.marked_rows(marks, members, built._order, 5)
     measure.measure(built.metric, rows, members, rows, found)
 
     assert "wgmma" in assembly["_sift"]  # the tensor cores' instruction

@@ -67,8 +67,16 @@ HAZARDS = {
 
 @pytest.mark.parametrize("metric", METRICS)
 def test_matches_float64(search, metric):
-    queries, vectors = normal(6, 24, seed=1), normal(2300, 24)
+    queries, vectors = normal(6, 24, seed=1), normal(1500, 24)
     assert_nearest(search(queries, vectors, 10, metric), queries, vectors, 10, metric)
+
+
+@pytest.mark.parametrize("engine", [False, True])
+def test_either_way_to_load_tiles(search, monkeypatch, engine):
+    monkeypatch.setattr("nearbound.methods.gpu.sift._has_copy_engine", lambda device: engine)
+    monkeypatch.setattr("nearbound.methods.gpu.sift._ENOUGH_PROGRAMS", 1)  # several tiles for a program
+    queries, vectors = normal(130, 70, seed=1), normal(1500, 70)
+    assert_nearest(search(queries, vectors, 5, "dot"), queries, vectors, 5, "dot")
 
 
 @pytest.mark.parametrize(("dim", "metric"), [(1, "dot"), (3, "cosine"), (97, "euclidean"), (4096, "cosine")])
@@ -104,14 +112,14 @@ def test_the_bound_covers_errors_that_all_point_one_way(build, torch, dim):
 
 def survives(scan, torch, queries, vectors):
     from nearbound.methods.gpu.measure import FORMULAS
-    from nearbound.methods.gpu.sift import sift
+    from nearbound.methods.gpu.sift import marked_rows, sift
 
     places = torch.arange(len(vectors), device=scan.device)
     paired = vectors[scan._order.cpu().numpy()]
     limits = torch.tensor(nearbound.distance(queries, paired, scan.metric.name), device=scan.device)
     coded = scan._frame.encode(torch.tensor(queries, device=scan.device), places, as_queries=True)
-    marks = sift(coded, FORMULAS[scan.metric.name].cost(limits), scan._codes, 0, len(vectors))
-    return marks[places, places // 32] >> places % 32 & 1
+    marks, _ = sift(coded, FORMULAS[scan.metric.name].cost(limits), scan._codes, 0, len(vectors))
+    return (marked_rows(marks, places, places.int(), len(places)) == places[:, None]).any(dim=1)
 
 
 @pytest.mark.parametrize("metric", ["cosine", "dot", "euclidean", "sqeuclidean"])

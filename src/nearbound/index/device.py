@@ -52,7 +52,8 @@ def checked(data: Any, name: str, metric: Metric, threads: int, *, matrix: bool 
     if data.is_floating_point():
         rows = data.detach().reshape(-1, data.shape[-1])
         rows = rows.float() if rows.itemsize == 1 else rows  # PyTorch cannot reduce float8
-        peaks = rows.amax(dim=1).maximum(-rows.amin(dim=1)).double()
+        least, most = rows.aminmax(dim=1)
+        peaks = most.maximum(-least).double()
         bad = ~(peaks <= LARGEST)
         if metric.geometry is Geometry.DIRECTIONS and rows.itemsize == 8:
             bad |= (peaks < SMALLEST) & (peaks > 0)

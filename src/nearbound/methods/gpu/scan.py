@@ -14,7 +14,7 @@ import torch
 from nearbound.methods.batches import require_room
 from nearbound.methods.gpu.codes import Codes, Frame
 from nearbound.methods.gpu.measure import FORMULAS, NO_ROW, measure
-from nearbound.methods.gpu.sift import TILE, count_marks, marked_rows, sift
+from nearbound.methods.gpu.sift import marked_rows, sift
 from nearbound.metrics.base import Metric
 
 # These bound the working memory, however little can be ruled out.
@@ -89,8 +89,8 @@ class GpuScan:
         coded = self._frame.encode(queries, everyone, as_queries=True)
         for start, stop in _spans(len(self.matrix), len(queries), k):
             limits = FORMULAS[self.metric.name].cost(distances[:, -1])
-            marks = sift(coded, limits, codes, start, stop)
-            for members, width in _groups(count_marks(marks, everyone), everyone):
+            marks, counts = sift(coded, limits, codes, start, stop)
+            for members, width in _groups(counts, everyone):
                 found = marked_rows(marks, members, self._order[start:], width)
                 measured = measure(self.metric, queries, members, self.matrix, found)
                 # Sorting by row, and then stably by distance, gives ties to the earlier row.
@@ -105,8 +105,8 @@ def _spans(rows: int, queries: int, k: int) -> Iterator[tuple[int, int]]:
     survivors = max(_GROWTH * k, min(_SPARE_PAIRS // queries, 3072))
     longest, start = min(MOST_MARKS // queries, MOST_PAIRS), 0
     while start < rows:
-        length = min(max(start * survivors // k - start, survivors), longest)
-        stop = min(start + math.ceil(length / TILE) * TILE, rows)
+        stop = max(start * survivors // k, survivors)
+        stop = min(rows if 2 * stop > rows else stop, start + longest)  # a short last span is not worth starting
         yield start, stop
         start = stop
 
