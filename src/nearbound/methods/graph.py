@@ -14,16 +14,20 @@ from nearbound.methods.kmeans import fit_centres
 from nearbound.methods.lists import Clustering, routing_geometry
 from nearbound.methods.partitions import Partitions
 from nearbound.methods.plain import WORK_IN_A_CALL, PlainScan
+from nearbound.methods.routing import usual_contrast
 from nearbound.methods.scan import Scan
 from nearbound.methods.walk import (
-    DOORS,
+    CONTRAST_RANK,
     ESTIMATES,
     FIRST_ROWS,
     HOPS,
-    LANES,
     MEASURED,
+    MOST_BOOST,
+    MOST_DOORS,
     Links,
     Walk,
+    beam_for,
+    boosted,
     search_graph,
     twin_slot,
 )
@@ -32,11 +36,13 @@ from nearbound.metrics.products import Cosine, Euclidean
 from nearbound.runtime import instructions
 from nearbound.runtime.jit import aligned_zeros, frozen, inner, kernel
 from nearbound.runtime.prepared import prepared
-from nearbound.stores.encoded import Encoded, EncodingSpace
+from nearbound.stores.encoded import Encoded, EncodingSpace, encode
 from nearbound.stores.nibbles import build_nibbles, query_width
+from nearbound.stores.product_frame import ProductFrame
 from nearbound.stores.values import Values, is_ordinary
 
 _FINE_HUBS_IN_A_COARSE = 16
+_UNUSUAL = 0.05  # the share of ordinary queries that walk twice
 
 
 @kernel
@@ -79,6 +85,14 @@ def _link_hubs(edges: np.ndarray, count: int, central: np.ndarray, fine: Values,
         edges[len(fine) + parent, : len(children)] = count + children
 
 
+def _usual_contrast(frame: ProductFrame, values: Values, sample: np.ndarray, scan: Any) -> float:
+    """`scan` searches the other rows in the frame's geometry."""
+    queries = encode(frame, values, sample, as_queries=True)
+    distances = nearest(scan, values[sample], min(CONTRAST_RANK, scan.count), 1)[1][:, -1]
+    costs = np.array([scan.metric.cost_of(distance) for distance in distances]) * frame.unit - queries.offsets
+    return usual_contrast(frame, queries, costs, _UNUSUAL)
+
+
 @dataclass(frozen=True)
 class Graph(Method):
     values: Values
@@ -116,7 +130,9 @@ class Graph(Method):
             frame, [(values, rows), *((hubs, np.arange(len(hubs))) for hubs in (fine, coarse))], threads
         )
         edges = aligned_zeros((len(nibbles.codes), DEGREE), np.int32)
-        connect(partitions.only(settled), nibbles, rows, settled[rows], edges, threads)
+        partitions = partitions.only(settled)
+        searched = exact.only(settled) if clustering.frame.products else partitions.exact
+        connect(partitions, nibbles, rows, settled[rows], edges, threads)
         central = _central_nodes(labels, np.where(settled[rows], costs, np.inf))
         _link_hubs(edges[len(rows) :], len(rows), central, fine, coarse, stand_in)
         if clustering.frame.products:
@@ -125,7 +141,8 @@ class Graph(Method):
         twins = np.full(3 * len(rows), -1, np.int32)
         _fill_twins(twins, *np.unique(fingerprints, return_index=True))
         entries = np.arange(len(rows) + len(fine), len(edges), dtype=np.int32)
-        return cls(values, exact.metric, Links(nibbles, *map(frozen, (edges, entries, rows, twins))))
+        usual = _usual_contrast(nibbles.frame, values, np.flatnonzero(~settled)[:512], searched)
+        return cls(values, exact.metric, Links(nibbles, *map(frozen, (edges, entries, rows, twins)), usual))
 
     def at(self, effort: float, work: Work) -> "Graph":
         return replace(self, effort=effort, work=work)
@@ -142,8 +159,8 @@ class Graph(Method):
 
     def _walk(self, queries: Values, k: int) -> Walk:
         links, metric = self.links, self.metric
-        beam = int(min(1.2 * k + 12 + self.effort * (400 + 8 * k), 4096)) + LANES - 1 & -LANES
-        room = max(len(links.entries), DOORS * DEGREE) + 64
+        beam = beam_for.py_func(k, boosted.py_func(self.effort, MOST_BOOST))
+        room = max(len(links.entries), MOST_DOORS * DEGREE) + 64
         # Under a stand-in geometry the estimates say little, and every row that the walk keeps is measured.
         doubt = (
             links.nibbles.error * (0.6 + 4 * self.effort**0.5)
@@ -177,7 +194,7 @@ class Graph(Method):
         collector.counts[short] = collector.k
         counts, width = walk.counters / len(queries), self.links.nibbles.codes.shape[1]
         estimating = counts[ESTIMATES] * (2 + width / 60 + 2 * width / instructions.active().speed)
-        walking = 400 + queries.dim + counts[HOPS] * (90 + len(walk.costs) / 4) + estimating
+        walking = 400 + queries.dim + counts[HOPS] * (90 + beam_for.py_func(collector.k, self.effort) / 3) + estimating
         measuring = rerank_work(self.values, self.metric, counts[MEASURED])
         return Work(walking + measuring + len(short) / len(queries) * len(self.values) * width / 15)
 

@@ -65,7 +65,7 @@ def encode_centres(frame: ProductFrame, centres: np.ndarray) -> Codes:
     return build_codes(frame, Values(centres), padded_to_groups(np.arange(len(centres))), 1, stage=None)[0]
 
 
-def _assign_encoded(centres: Codes, rows: Encoded) -> Assignment:
+def assign_encoded(centres: Codes, rows: Encoded) -> Assignment:
     count = len(rows.norms)
     out = Assignment(*np.empty((2, count), np.int32), np.empty(count, np.float32), rows.fingerprints)
     costs = aligned_zeros((TOGETHER, len(centres.rows)), np.float32)
@@ -75,7 +75,7 @@ def _assign_encoded(centres: Codes, rows: Encoded) -> Assignment:
 
 def assign(centres: Codes, values: Values, threads: int) -> Assignment:
     def label(part: slice) -> Assignment:
-        return _assign_encoded(centres, encode(centres.frame, values[part], as_queries=True))
+        return assign_encoded(centres, encode(centres.frame, values[part], as_queries=True))
 
     parts = run_slices(label, len(values), _ROWS_IN_A_JOB, threads, "Grouping rows")
     return Assignment(*map(np.concatenate, zip(*parts, strict=True)))
@@ -93,7 +93,7 @@ def fit_centres(
     for done in range(1, rounds + 1):
         codes = encode_centres(frame, centres)
         labels = np.concatenate(
-            run_jobs(lambda n, codes=codes: _assign_encoded(codes, parts[n]).labels, len(parts), threads)
+            run_jobs(lambda n, codes=codes: assign_encoded(codes, parts[n]).labels, len(parts), threads)
         )
         sizes = np.bincount(labels, minlength=count)
         centres = means(values, picks, labels, weights, sizes, threads)

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from nearbound.methods.kmeans import Assignment, assign, encode_centres, fit_centres, means
-from nearbound.methods.routing import Routes
+from nearbound.methods.kmeans import Assignment, assign, assign_encoded, encode_centres, fit_centres, means
+from nearbound.methods.routing import Routes, usual_contrast
 from nearbound.metrics.base import Geometry, Metric
 from nearbound.runtime.instructions import GROUP
 from nearbound.runtime.jit import frozen
 from nearbound.stores.codes import Codes, padded_to_groups
-from nearbound.stores.encoded import Encoded
+from nearbound.stores.encoded import Encoded, encode
 from nearbound.stores.grid_frame import fit_grid
 from nearbound.stores.product_frame import ProductFrame
 from nearbound.stores.values import Values
@@ -35,13 +35,14 @@ def routing_geometry(metric: Metric) -> Geometry:
 @dataclass(frozen=True)
 class Lists:
     centres: Codes
+    usual_contrast: float
     starts: np.ndarray  # (padded lists + 1,) int64: each list's first group
     sizes: np.ndarray  # (padded lists,) int32: the rows in its groups that a search may return
     rows: np.ndarray  # (places,) int32: the row at each place, or -1
     allowed: np.ndarray  # (places,) bool
 
     @classmethod
-    def of(cls, centres: Codes, labels: np.ndarray, order: np.ndarray, aligned: bool) -> "Lists":
+    def of(cls, centres: Codes, usual: float, labels: np.ndarray, order: np.ndarray, aligned: bool) -> "Lists":
         """Store the rows in `order`, which follows their labels.
 
         Unless each list is `aligned` with empty places, a few of its rows count as those of the next.
@@ -53,7 +54,7 @@ class Lists:
             rows[np.repeat(starts[:-1] * GROUP - (np.cumsum(counts) - counts), counts) + np.arange(len(order))] = order
         else:
             starts, rows = np.concatenate([[0], -(-np.cumsum(counts) // GROUP)]), padded_to_groups(order)
-        return cls(centres, frozen(starts), counts, frozen(rows), rows >= 0)._showing(rows >= 0)
+        return cls(centres, usual, frozen(starts), counts, frozen(rows), rows >= 0)._showing(rows >= 0)
 
     def only(self, allowed: np.ndarray) -> "Lists":
         """The lists as they are for a search of some rows: one without any is never probed."""
@@ -71,7 +72,7 @@ class Lists:
         return np.concatenate([[0], np.cumsum(self.sizes, dtype=np.int64)]), frozen(self.rows[self.allowed])
 
     def routes(self, queries: Encoded, effort: float, fewest_rows: int) -> Routes:
-        return Routes.empty(self.centres, self.sizes, effort, fewest_rows, queries)
+        return Routes.empty(self.centres, self.sizes, self.usual_contrast, effort, fewest_rows, queries)
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,7 @@ class Clustering:
     frame: ProductFrame
     centres: np.ndarray  # (clusters, dim) float64
     assigned: Assignment
+    usual_contrast: float
 
     @classmethod
     def fit(
@@ -90,7 +92,10 @@ class Clustering:
         frame = fit_frame(values, routing_geometry(metric))
         euclidean = frame._replace(products=False)
         centres = fit_centres(euclidean, values, training, min(count, len(training)), rounds, threads)
-        return cls(frame, centres, assign(encode_centres(euclidean, centres), values, threads))
+        sample = encode(frame, values, np.arange(0, len(values), -(-len(values) // 512)), as_queries=True)
+        nearest = assign_encoded(encode_centres(frame, centres), sample).costs - sample.offsets
+        assigned = assign(encode_centres(euclidean, centres), values, threads)
+        return cls(frame, centres, assigned, usual_contrast(frame, sample, nearest))
 
     def split(self, values: Values, bands: np.ndarray, threads: int) -> "Clustering":
         """Cut the clusters by each row's band, and order the pieces band by band."""
@@ -104,4 +109,4 @@ class Clustering:
         """Within a list, rows with the same second choice lie together, since they are alike."""
         labels, small = self.assigned.labels, np.min_scalar_type(len(self.centres) + GROUP)
         order = np.lexsort((self.assigned.runners_up.astype(small), labels.astype(small)))
-        return Lists.of(encode_centres(self.frame, self.centres), labels, order, aligned)
+        return Lists.of(encode_centres(self.frame, self.centres), self.usual_contrast, labels, order, aligned)

@@ -31,7 +31,7 @@ def _probe_codes(scan: Any, routes: Any, starts: Any, trust: float, collector: A
     rows = route(routes)
     for query in range(len(routes.members)):
         scan.queries.slacks[query, 0] *= trust
-    sift_lists(scan, routes, starts, collector)
+    sift_lists(scan, routes, starts, starts[-1], collector)
     return rows
 
 

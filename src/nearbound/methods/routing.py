@@ -2,7 +2,8 @@
 
 With `gap` the cost of a centre over that of the nearest one, a query probes its r-th nearest list
 while gap * sqrt(r) < effort * (its distance to the nearest centre). So a query near a boundary, or
-far from all of the data, probes more lists than one in the middle of a cluster.
+far from all of the data, probes more lists than one in the middle of a cluster. A query that stands out
+less from the rows than they do from each other, as questions do from passages, also gets more effort.
 """
 
 import math
@@ -13,11 +14,14 @@ from numba import types
 
 from nearbound.methods.kmeans import TOGETHER, cheapest
 from nearbound.runtime.instructions import GROUP
-from nearbound.runtime.jit import aligned_zeros, inner
+from nearbound.runtime.jit import aligned_zeros, inner, kernel
 from nearbound.runtime.lanes import F32, I32, I64, Code, Pointer, Value, Variable, emitted, lowest_bit
 from nearbound.stores.codes import Codes
 from nearbound.stores.encoded import Encoded
 from nearbound.stores.tile import estimate_all
+
+_UNUSUAL = 0.12  # the share of ordinary queries whose contrast is low enough to get more effort
+_BOOST_POWER, _MOST_BOOST = 2.5, 4.0
 
 
 class Routes(NamedTuple):
@@ -25,6 +29,7 @@ class Routes(NamedTuple):
 
     centres: Codes
     sizes: np.ndarray  # (padded lists,) int32: the rows of each list that a search may return
+    usual_contrast: float  # few stored rows have less with their nearest centre
     effort: float
     fewest_rows: int  # a query probes lists until they hold this many
     queries: Encoded  # in the centres' frame
@@ -33,11 +38,26 @@ class Routes(NamedTuple):
     probes: np.ndarray  # (padded lists, words) int64: a bit for each query that probes the list
 
     @classmethod
-    def empty(cls, centres: Codes, sizes: np.ndarray, effort: float, fewest_rows: int, queries: Encoded) -> "Routes":
+    def empty(
+        cls, centres: Codes, sizes: np.ndarray, usual: float, effort: float, fewest_rows: int, queries: Encoded
+    ) -> "Routes":
         count = len(queries.norms)
         costs = aligned_zeros((min(count, TOGETHER), len(sizes)), np.float32)
         probes = np.zeros((len(sizes), -(-count // 64)), np.int64)
-        return cls(centres, sizes, float(effort), fewest_rows, queries, np.empty(count, np.int32), costs, probes)
+        return cls(centres, sizes, usual, float(effort), fewest_rows, queries, np.empty(count, np.int32), costs, probes)
+
+
+def usual_contrast(frame: Any, queries: Encoded, costs: np.ndarray, share: float = _UNUSUAL) -> float:
+    """The contrast that only this share of sample queries falls below, with rows at these costs."""
+    contrasts = np.empty(len(costs))
+    _contrasts(frame, queries, costs.astype(np.float64), contrasts)
+    return float(np.quantile(contrasts, share))
+
+
+@kernel
+def _contrasts(frame: Any, queries: Any, costs: Any, out: Any) -> None:
+    for query in range(len(out)):
+        out[query] = contrast(frame, queries, query, costs[query])
 
 
 @emitted(types.int64)
@@ -81,9 +101,21 @@ def reach(frame: Any, queries: Any, query: int, cost: float) -> float:
 
 
 @inner
+def contrast(frame: Any, queries: Any, query: int, cost: float) -> float:
+    """How much nearer a row at this cost is than a usual row. The less, the more directions neighbours spread over."""
+    size = reach(frame, queries, query, cost)
+    if frame.products:
+        return max(-cost / size, 1e-3)
+    return max(math.log((queries.offsets[query] + 0.5) / size), 1e-3)  # the frame gives a usual row a bias of 0.5
+
+
+@inner
 def _choose(routes: Any, costs: Any, query: int) -> int:
     least = costs[cheapest(costs)]
-    allowance = routes.effort * reach(routes.centres.frame, routes.queries, query, least) + 1e-30
+    frame = routes.centres.frame
+    own = contrast(frame, routes.queries, query, least)
+    boost = min(max(routes.usual_contrast / own, 1.0) ** _BOOST_POWER, _MOST_BOOST)
+    allowance = routes.effort * boost * reach(frame, routes.queries, query, least) + 1e-30
     # Bisect for the widest gap that the rule allows. It is between allowance / sqrt(lists) and allowance.
     factor = math.sqrt(math.sqrt(len(costs)))
     gap = allowance / factor

@@ -67,19 +67,21 @@ def _spans(codes: Codes, most: int) -> np.ndarray:
 
 
 @inner
-def sift_lists(scan: Any, routes: Any, starts: Any, collector: Any) -> None:
-    """Pass each list's queries over it. `starts` begins at the first of the lists in `routes.probes`."""
+def sift_lists(scan: Any, routes: Any, starts: Any, most: int, collector: Any) -> None:
+    """Pass each list's queries over it, or over its first `most` groups."""
     for chosen in range(len(starts) - 1):
         count = take_members(routes, chosen)
         if count:
-            sift(scan, routes.members[:count], starts[chosen], starts[chosen + 1], collector)
+            sift(
+                scan, routes.members[:count], starts[chosen], min(starts[chosen + 1], starts[chosen] + most), collector
+            )
 
 
 @inner
 def _prime(scan: Any, routes: Any, starts: Any, collector: Any) -> None:
     """Find each query's limit in its nearest lists. Their rows are forgotten, since the scan meets them again."""
     route(routes)
-    sift_lists(scan, routes, starts, collector)
+    sift_lists(scan, routes, starts, 48 + scan.shortlist.k // 2, collector)  # copies of one row can fill a huge list
     for query in range(len(collector.counts)):
         restart(scan.shortlist, query, scan.shortlist.key_limits[query])
         collector.counts[query] = 0

@@ -53,7 +53,7 @@ def gathered(whole: Planner, rows: np.ndarray, threads: int) -> Planner:
         old = whole.approximate[0].lists
         kept = allowed[old.rows] & old.allowed
         labels = np.repeat(np.arange(len(old.sizes)), np.diff(old.starts) * GROUP)[kept]
-        lists = Lists.of(old.centres, labels, old.rows[kept], aligned=True)
+        lists = Lists.of(old.centres, old.usual_contrast, labels, old.rows[kept], aligned=True)
     narrowed = plain
     if isinstance(exact, Scan) and len(rows) >= _FEWEST_ENCODED:
         exact.values.require_intact(rows)

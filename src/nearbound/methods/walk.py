@@ -1,7 +1,9 @@
 """A best-first walk over the graph, for one query.
 
 It stops when the best node not yet expanded is more than `effort` farther than the k-th best, in
-proportion to that one's distance. Hard queries therefore walk longer than easy ones.
+proportion to that one's distance. Hard queries therefore walk longer than easy ones. A query whose
+neighbours barely stand out from the other rows, as happens when it is unlike them, is the hardest
+kind, and walks a second time with more effort.
 """
 
 import math
@@ -12,14 +14,16 @@ from numba import types
 
 from nearbound.methods.kmeans import cheapest
 from nearbound.methods.plain import FETCHED_AHEAD, offer_measured
-from nearbound.methods.routing import reach
+from nearbound.methods.routing import contrast, reach
 from nearbound.runtime.jit import inner
 from nearbound.runtime.lanes import F32, I32, I64, Code, Pointer, Value, Variable, emitted, lowest_bit, prefetch_row
 from nearbound.stores.encoded import encode_rows
 from nearbound.stores.nibbles import estimate, query_shift
 
 LANES = 16
-DOORS = 4  # hubs of each tier that a walk passes through
+_DOORS, MOST_DOORS = 4, 8  # hubs of each tier that a first and a second walk pass through
+CONTRAST_RANK = 10
+_LEAST_BOOST, MOST_BOOST = 2.0, 12.0
 FIRST_ROWS = 8  # that a fine hub leads to
 _EXPANDED = -(2**31)
 _CAREFUL_HOPS = 2  # early hops change the best node so much that working ahead would be wasted
@@ -34,6 +38,7 @@ class Links(NamedTuple):
     entries: np.ndarray  # int32: the coarse hubs
     rows: np.ndarray  # int32: the row that each node stands for
     twins: np.ndarray  # int32: a hash table from a fingerprint to a node with those values; -1 where free
+    usual_contrast: float = 0.0  # few stored rows have less with their CONTRAST_RANK-th neighbour
 
 
 class Walk(NamedTuple):
@@ -63,9 +68,9 @@ def twin_slot(code: Code, twins: Pointer, fingerprint: Value) -> Value:
 
 
 @emitted()
-def _insert(code: Code, walk: Any, cost: Value, node: Value) -> None:
+def _insert(code: Code, walk: Any, beam: Value, cost: Value, node: Value) -> None:
     costs_before, nodes_before = Variable(code.constant(-np.inf, F32, LANES)), Variable(code.constant(0, I32, LANES))
-    with code.loop(0, walk.costs.shape[0], LANES) as at:
+    with code.loop(0, beam, LANES) as at:
         costs, nodes = (walk.costs + at).load(LANES), (walk.nodes + at).load(LANES)
         earlier, moved = costs.shifted_after(costs_before.value), nodes.shifted_after(nodes_before.value)
         (walk.costs + at).store(earlier.at_least(cost).at_most(costs))
@@ -105,7 +110,7 @@ def _estimate(walk: Any, shift: float, nodes: Any, count: int) -> None:
 
 
 @inner
-def _enter(walk: Any, mark: int, shift: float) -> int:
+def _enter(walk: Any, doors: int, mark: int, shift: float) -> int:
     """Go down through the hubs. Leaves the first rows in fresh[0], and returns how many."""
     links, nodes = walk.links, walk.links.entries
     slot = twin_slot(links.twins, walk.query.fingerprints[0])
@@ -116,7 +121,7 @@ def _enter(walk: Any, mark: int, shift: float) -> int:
         for n in range(count, count + LANES):
             walk.estimates[n] = np.inf
         found = 0
-        for _ in range(min(DOORS, count)):
+        for _ in range(min(doors, count)):
             best = cheapest(walk.estimates[:count])
             walk.estimates[best] = np.inf
             found = _gather(
@@ -138,9 +143,9 @@ def _enter(walk: Any, mark: int, shift: float) -> int:
 
 
 @inner
-def _next_waiting(walk: Any, limit: float) -> int:
+def _next_waiting(walk: Any, beam: int, limit: float) -> int:
     """The best node within the limit that is not yet expanded, which it now is; or -1."""
-    for start in range(0, len(walk.nodes), LANES):
+    for start in range(0, beam, LANES):
         bits = _waiting(walk.nodes, start)
         if bits:
             rank = start + lowest_bit(bits)
@@ -153,19 +158,31 @@ def _next_waiting(walk: Any, limit: float) -> int:
 
 
 @inner
-def _explore(walk: Any) -> None:
+def boosted(effort: float, boost: float) -> float:
+    return (effort + 0.03) * boost  # the constant makes a boost count at the lowest efforts too
+
+
+@inner
+def beam_for(k: int, effort: float) -> int:
+    return int(min(1.2 * k + 12 + effort * (400 + 8 * k), 4096)) + LANES - 1 & -LANES
+
+
+@inner
+def _explore(walk: Any, effort: float, doors: int) -> int:
+    """Fill the beam, and return its length."""
+    beam = beam_for(walk.k, effort)
     mark = walk.counters[WALKS] % 255 + 1
     walk.counters[WALKS] += 1
     if mark == 1:
         for node in range(len(walk.seen)):
             walk.seen[node] = 0
-    for rank in range(len(walk.costs)):
+    for rank in range(beam):
         walk.costs[rank], walk.nodes[rank] = np.inf, -1
     shift = query_shift(walk.query.bytes[0])
-    side, count, hops, limit = 0, _enter(walk, mark, shift), 0, np.inf
+    side, count, hops, limit = 0, _enter(walk, doors, mark, shift), 0, np.inf
     while True:
         # The next node's neighbours are fetched while the last one's are estimated.
-        node = _next_waiting(walk, limit) if hops >= _CAREFUL_HOPS or count == 0 else -1
+        node = _next_waiting(walk, beam, limit) if hops >= _CAREFUL_HOPS or count == 0 else -1
         if node < 0 and count == 0:
             break
         ahead, fresh = 0, walk.fresh[side]
@@ -173,26 +190,27 @@ def _explore(walk: Any) -> None:
             ahead = _gather(walk, walk.links.edges[node], mark, walk.fresh[1 - side], 0)
             hops += 1
         _estimate(walk, shift, fresh, count)
-        bits = _below(walk.estimates, count, min(limit, walk.costs[-1]))
+        bits = _below(walk.estimates, count, min(max(limit, walk.costs[CONTRAST_RANK - 1]), walk.costs[beam - 1]))
         while bits:
             n = lowest_bit(bits)
             bits &= bits - 1
-            _insert(walk, walk.estimates[n], fresh[n])
+            _insert(walk, beam, walk.estimates[n], fresh[n])
             prefetch_row(walk.links.edges, fresh[n])
         kth = walk.costs[walk.k - 1]
-        limit = kth + walk.effort * reach(walk.links.nibbles.frame, walk.query, 0, kth)
+        limit = kth + effort * reach(walk.links.nibbles.frame, walk.query, 0, kth)
         side, count = 1 - side, ahead
     walk.counters[HOPS] += hops
+    return beam
 
 
 @inner
-def _choose_finalists(walk: Any) -> int:
+def _choose_finalists(walk: Any, beam: int, effort: float) -> int:
     """An estimate's error grows with the query's distance from the row, so the band past the k-th does too."""
     frame, kth = walk.links.nibbles.frame, walk.costs[walk.k - 1]
     size = reach(frame, walk.query, 0, kth)
-    limit = kth + min(walk.doubt * (size if frame.products else math.sqrt(2 * size)), walk.effort * size)
+    limit = kth + min(walk.doubt * (size if frame.products else math.sqrt(2 * size)), effort * size)
     count = 0
-    while count < len(walk.costs) and walk.costs[count] <= limit and walk.nodes[count] != -1:
+    while count < beam and walk.costs[count] <= limit and walk.nodes[count] != -1:
         walk.finalists[count] = walk.links.rows[walk.nodes[count] & ~_EXPANDED]
         count += 1
     for n in range(min(count, FETCHED_AHEAD)):
@@ -205,7 +223,12 @@ def search_graph(walk: Any, query: int, collector: Any) -> None:
     walk.picks[0] = query
     prefetch_row(walk.measure.queries.data, query + 1)
     encode_rows(walk.links.nibbles.frame, walk.measure.queries, walk.picks, True, walk.space, walk.query)
-    _explore(walk)
-    count = _choose_finalists(walk)
+    beam, effort = _explore(walk, walk.effort, _DOORS), walk.effort
+    own = contrast(walk.links.nibbles.frame, walk.query, 0, walk.costs[CONTRAST_RANK - 1])
+    boost = (walk.links.usual_contrast / own) ** 4
+    if boost > 1:
+        effort = boosted(effort, min(_LEAST_BOOST * boost, MOST_BOOST))
+        beam = _explore(walk, effort, MOST_DOORS)
+    count = _choose_finalists(walk, beam, effort)
     offer_measured(walk.measure, query, walk.finalists, count, collector)
     walk.counters[MEASURED] += count
