@@ -132,7 +132,7 @@ class MostRows:
             if len(short):
                 rows[short], distances[short] = self._again(some[short], k, recall, threads, wide)
             parts.append((rows, distances))
-        return parts[0] if len(parts) == 1 else tuple(map(np.concatenate, zip(*parts, strict=True)))
+        return np.concatenate([rows for rows, _ in parts]), np.concatenate([distances for _, distances in parts])
 
     def _again(self, queries: Values, k: int, recall: float, threads: int, wide: int) -> Found:
         """For queries among hidden rows. Their answers lie at the far end of a list, where recall is lowest."""
@@ -147,7 +147,9 @@ class MostRows:
 
     def one(self, query: np.ndarray, k: int, recall: float, threads: int | None) -> Found | None:
         found = self._whole.one(query, self._widened(k), recall, threads)
-        rows, distances = self._keep(found) if found else ((), ())
+        if found is None:
+            return None
+        rows, distances = self._keep(found)
         return (rows[:k], distances[:k]) if len(rows) >= k else None
 
 

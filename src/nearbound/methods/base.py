@@ -23,6 +23,9 @@ class Work(NamedTuple):
         return self.arithmetic + min(self.traffic, all_bytes / queries) * NANOSECONDS_FOR_A_BYTE
 
 
+UNCALIBRATED = Work(1e4)
+
+
 def pair_work(values: Values, metric: Metric) -> float:
     """The work in one true distance, for a row in cache."""
     return (values.array.shape[1] + 24) * metric.work / 20

@@ -64,7 +64,7 @@ def _try(method: Any, queries: Values, truth: np.ndarray, threads: int) -> tuple
 
 
 def measure_curve(method: Any, queries: Values, truth: np.ndarray, most_work: float, threads: int) -> Curve:
-    """Raise the effort until recall is all but full or the work passes `most_work`. `truth` is (queries, k) distances."""
+    """Raise the effort until recall is all but full or the work passes `most_work`. `truth` holds distances."""
     count, points, work = len(queries), [], method.work
     found = np.zeros(count)
     for effort in method.efforts:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nearbound.collectors import Nearest, finish_one
-from nearbound.methods.base import Method, Work, rerank_work
+from nearbound.methods.base import UNCALIBRATED, Method, Work, rerank_work
 from nearbound.methods.batches import nearest
 from nearbound.methods.graph_build import DEGREE, connect
 from nearbound.methods.kmeans import fit_centres
@@ -99,7 +99,7 @@ class Graph(Method):
     metric: Metric
     links: Links
     effort: float = 0.1
-    work: Work = Work(1e4)
+    work: Work = UNCALIBRATED
 
     name = "graph"
     most_neighbours = 100  # past this the partitions are cheaper
@@ -136,13 +136,17 @@ class Graph(Method):
         central = _central_nodes(labels, np.where(settled[rows], costs, np.inf))
         _link_hubs(edges[len(rows) :], len(rows), central, fine, coarse, stand_in)
         if clustering.frame.products:
-            nibbles = nibbles._replace(frame=clustering.frame, terms=frozen(nibbles.terms * np.float32([1, 0])))
+            nibbles = nibbles._replace(
+                frame=clustering.frame, terms=frozen(nibbles.terms * np.array([1, 0], np.float32))
+            )
 
         twins = np.full(3 * len(rows), -1, np.int32)
         _fill_twins(twins, *np.unique(fingerprints, return_index=True))
         entries = np.arange(len(rows) + len(fine), len(edges), dtype=np.int32)
         usual = _usual_contrast(nibbles.frame, values, np.flatnonzero(~settled)[:512], searched)
-        return cls(values, exact.metric, Links(nibbles, *map(frozen, (edges, entries, rows, twins)), usual))
+        return cls(
+            values, exact.metric, Links(nibbles, frozen(edges), frozen(entries), frozen(rows), frozen(twins), usual)
+        )
 
     def at(self, effort: float, work: Work) -> "Graph":
         return replace(self, effort=effort, work=work)

@@ -67,7 +67,8 @@ def encode_centres(frame: ProductFrame, centres: np.ndarray) -> Codes:
 
 def assign_encoded(centres: Codes, rows: Encoded) -> Assignment:
     count = len(rows.norms)
-    out = Assignment(*np.empty((2, count), np.int32), np.empty(count, np.float32), rows.fingerprints)
+    labels, runners_up = np.empty((2, count), np.int32)
+    out = Assignment(labels, runners_up, np.empty(count, np.float32), rows.fingerprints)
     costs = aligned_zeros((TOGETHER, len(centres.rows)), np.float32)
     _assign(centres, rows, np.arange(count, dtype=np.int32), costs, out)
     return out
@@ -90,11 +91,13 @@ def fit_centres(
     parts = run_slices(lambda s: encode(frame, values, picks[s], True), len(picks), _ROWS_IN_A_JOB, threads)
     norms = np.concatenate([part.norms for part in parts])
     weights = 1 / np.where(norms > 0, norms, 1) if frame.directions else np.ones(len(picks))
+
+    def label(part: int) -> np.ndarray:
+        return assign_encoded(codes, parts[part]).labels
+
     for done in range(1, rounds + 1):
         codes = encode_centres(frame, centres)
-        labels = np.concatenate(
-            run_jobs(lambda n, codes=codes: assign_encoded(codes, parts[n]).labels, len(parts), threads)
-        )
+        labels = np.concatenate(run_jobs(label, len(parts), threads))
         sizes = np.bincount(labels, minlength=count)
         centres = means(values, picks, labels, weights, sizes, threads)
         report("Finding centres", done, rounds)

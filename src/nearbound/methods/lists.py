@@ -29,7 +29,8 @@ def fit_frame(values: Values, geometry: Geometry) -> Any:
 
 def routing_geometry(metric: Metric) -> Geometry:
     """The metric's own geometry where centres have a meaning in it, and otherwise Euclid's."""
-    return Geometry.OFFSETS if metric.uses_norms or metric.geometry in (*_GRIDS, None) else metric.geometry  # type: ignore[return-value]
+    own = metric.geometry
+    return Geometry.OFFSETS if own is None or own in _GRIDS or metric.uses_norms else own
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from nearbound.collectors import Nearest, finish_one
-from nearbound.methods.base import Method, Work, pair_work, rerank_work
+from nearbound.methods.base import UNCALIBRATED, Method, Work, pair_work, rerank_work
 from nearbound.methods.lists import Lists, fit_frame, routing_geometry
 from nearbound.methods.plain import WORK_IN_A_CALL, PlainScan, offer_rows
 from nearbound.methods.routing import Routes, route, take_members
@@ -71,7 +71,7 @@ class Partitions(Method):
     exact: Scan | PlainScan
     lists: Lists
     effort: float = 1.0
-    work: Work = Work(1e4)
+    work: Work = UNCALIBRATED
 
     name = "partitions"
     most_neighbours = MOST_RANKED

@@ -54,7 +54,7 @@ def gathered(whole: Planner, rows: np.ndarray, threads: int) -> Planner:
         kept = allowed[old.rows] & old.allowed
         labels = np.repeat(np.arange(len(old.sizes)), np.diff(old.starts) * GROUP)[kept]
         lists = Lists.of(old.centres, old.usual_contrast, labels, old.rows[kept], aligned=True)
-    narrowed = plain
+    narrowed: Scan | PlainScan = plain
     if isinstance(exact, Scan) and len(rows) >= _FEWEST_ENCODED:
         exact.values.require_intact(rows)
         order = exact.codes.rows[allowed[exact.codes.rows] & (exact.codes.rows >= 0)]

@@ -58,7 +58,7 @@ def choose_levels(
     rows = frame.place(values.array[order[groups[:, None] * GROUP + np.arange(GROUP)].ravel()])
     places = random.integers(0, count, _TRIAL_QUERIES)
     trial, rotation = frame.place(values.array[order[places]], as_queries=True), None
-    # A query's limit is about its third best among the rows stored around it, or among a sample where they are unlike it.
+    # A query's limit is about its third best among the rows stored around it or, in no useful order, a sample's best.
     around = (frame.place(values.array[order[max(0, place - 256) : place + 256]]) for place in places)
     nearby = [np.sort(_costs(frame, query[None], window)[0])[3] for query, window in zip(trial, around, strict=True)]
     limits = np.minimum(nearby, np.sort(_costs(frame, trial, rows), axis=1)[:, 1 + 25 * len(rows) // count])

@@ -3,6 +3,7 @@
 They give estimates, not bounds. Each 64 bytes hold 128 dimensions: the first 64 in the low halves.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -84,12 +85,12 @@ def build_nibbles(frame: ProductFrame, parts: list[tuple[Values, np.ndarray]], t
     codes, terms = aligned_zeros((count, query_width(dim) // 2), np.uint8), aligned_zeros((count, 2), np.float32)
     errors, first = np.empty(count, np.float32), 0
 
-    def fill(part: slice) -> None:
+    def fill(values: Values, rows: np.ndarray, first: int, part: slice) -> None:
         out = (array[first:][part] for array in (codes, terms, errors))
         _round_rows(encode(frame, values, rows[part]), dim, np.zeros(query_width(dim), np.uint8), *out)
 
     for values, rows in parts:
-        run_slices(fill, len(rows), 2**19 // query_width(dim), threads)
+        run_slices(partial(fill, values, rows, first), len(rows), 2**19 // query_width(dim), threads)
         first += len(rows)
     return Nibbles(frame, frozen(codes), frozen(terms), float(np.median(errors)))
 

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import operator
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -205,7 +206,7 @@ def score_column(
             level.fetch_after(groups, members.shape[0])
             for query, costs in level.first_costs(members, groups):
                 opens = [level.is_open(query, group, cost, limits) for group, cost in zip(groups, costs, strict=True)]
-                with code.when(functools.reduce(Value.__or__, opens).differs(0) | (level.steps > _FEW_STEPS)):
+                with code.when(functools.reduce(operator.or_, opens).differs(0) | (level.steps > _FEW_STEPS)):
                     for bucket, cost, open_rows in zip(buckets, costs, opens, strict=True):
                         bucket.keep(query, cost, open_rows)
             for n, bucket in enumerate(buckets):
