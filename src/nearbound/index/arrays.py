@@ -56,6 +56,11 @@ def _numeric(data: Any, name: str) -> np.ndarray:
     except ValueError:
         _require_even(np.array([np.size(row) for row in data]), name)
         raise
+    if isinstance(data, list | tuple) and array.dtype == np.float64 and array.size and array.max() >= 2**63:
+        # NumPy rounds a mix of large and small 64-bit hashes to float64, which would make some of them equal.
+        given = np.array(data, object)
+        if all(isinstance(value, int) and 0 <= value < 2**64 for value in given.flat):
+            return given.astype(np.uint64)
     if array.dtype == object:  # None, decimals, or integers past 64 bits
         try:
             array = array.astype(np.float64)

@@ -22,13 +22,32 @@ BLOCK_STEPS = 16  # steps over which 16-bit sums must not overflow
 # In a block, a 16-bit lane sums 32 products. By Cauchy-Schwarz they fit if the two norms multiply to
 # under 2**15. Rounding can add 0.5 * sqrt(32) to a norm, so these are 256 and 127 less that.
 ROW_NORM_LIMIT, _QUERY_NORM_LIMIT = 253.0, 124.0
+_BYTE_PRODUCT = """
+declare i32 @llvm.vector.reduce.add.v16i32(<16 x i32>)
+define i32 @product(<16 x i8> %a, <16 x i8> %b) {
+  %x = sext <16 x i8> %a to <16 x i32>
+  %y = sext <16 x i8> %b to <16 x i32>
+  %products = mul <16 x i32> %x, %y
+  %total = call i32 @llvm.vector.reduce.add.v16i32(<16 x i32> %products)
+  ret i32 %total
+}
+"""
 
 
 @cache
 def features() -> frozenset[str]:
     """What Numba compiles for, which the user may have set below what the processor has."""
-    listed = cpu_target.target_context.codegen().magic_tuple()[2]
-    return frozenset(feature[1:] for feature in listed.split(",") if feature.startswith("+"))
+    triple, processor, listed = cpu_target.target_context.codegen().magic_tuple()
+    found = {feature[1:] for feature in listed.split(",") if feature.startswith("+")}
+    if triple.startswith(("aarch64", "arm64")):
+        found |= {"neon", "dotprod"} if _selects_sdot(triple, processor, listed) else {"neon"}
+    return frozenset(found)
+
+
+def _selects_sdot(triple: str, processor: str, listed: str) -> bool:
+    """On ARM, LLVM lists few features and infers the rest from the processor's name, so see what it would emit."""
+    machine = llvmlite.binding.Target.from_triple(triple).create_target_machine(processor, listed)
+    return "sdot" in machine.emit_assembly(llvmlite.binding.parse_assembly(_BYTE_PRODUCT))
 
 
 def has_wide_registers() -> bool:

@@ -8,6 +8,7 @@ allocates: callers pass outputs and scratch space in, which spares all reference
 import contextlib
 import inspect
 import os
+import pickle
 import shutil
 import sys
 import time
@@ -77,8 +78,13 @@ class _KernelCache(caching.FunctionCache):
         # Numba would first load all its typing registries (0.5 s), which finished code does not need.
         rtsys.initialize(context)
         found = None
-        with contextlib.suppress(OSError):
+        try:
             found = self._load_overload(signature, context)
+        except OSError:
+            pass
+        except (EOFError, pickle.UnpicklingError):  # cut short, as by a power failure
+            with contextlib.suppress(OSError):
+                self._cache_file.flush()
         if found is None:
             _announce_compiling()
         return found

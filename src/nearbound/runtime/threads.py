@@ -93,8 +93,14 @@ def run_jobs(job: Callable[[int], Result], count: int, threads: int, stage: str 
             stop.set()
             raise
 
-    helpers = [_pool().submit(assist) for _ in range(min(threads, count) - 1)]
+    helpers = []
     try:
+        try:
+            for _ in range(min(threads, count) - 1):
+                helpers.append(_pool().submit(assist))
+        except RuntimeError as error:
+            if "shutdown" not in str(error):  # once the main thread ends, the pool refuses, and this thread works alone
+                raise
         work()
         while wait(helpers, timeout=0.1).not_done:  # an endless wait would not see Ctrl-C on Windows
             pass
