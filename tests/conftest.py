@@ -1,0 +1,31 @@
+import os
+import subprocess
+import sys
+import textwrap
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+# Test processes share the cores, and idle BLAS threads spin. This must come before NumPy is imported.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+pytest.register_assert_rewrite("oracle")
+
+# A first example can wait seconds for the compiler, so there are no deadlines.
+settings.register_profile("seeded", deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
+settings.register_profile("explore", settings.get_profile("seeded"), derandomize=False, max_examples=5000)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def python(tmp_path):
+    """Run a script in a new process, and return the finished process. It must succeed."""
+
+    def run(script, **environment):
+        command = [sys.executable, "-c", textwrap.dedent(script)]
+        environment = {name: str(value) for name, value in (os.environ | environment).items() if value is not None}
+        done = subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True, text=True, timeout=240)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done
+
+    return run
