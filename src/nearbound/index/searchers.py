@@ -166,15 +166,20 @@ class SomeRows:
         self._searcher = Searcher(subsets.in_place(whole.planner, rows), whole.guard)
         self._price, self._rent = subsets.gathering_work(whole.planner, len(rows)), 0.0
 
+    def _charge(self, queries: int, k: int, recall: float) -> None:
+        self._rent += _CALL_OVERHEAD + queries * self._searcher.planner.choose(k, recall, queries).time_for(
+            max(queries, 1)
+        )
+
     def _ready(self, queries: int, k: int, recall: float, threads: int | None) -> Searcher:
         from nearbound.methods import subsets
 
-        planner = self._searcher.planner
-        self._rent += _CALL_OVERHEAD + queries * planner.choose(k, recall, queries).time_for(max(queries, 1))
-        forced = self._whole.planner.forced
+        planner, forced = self._searcher.planner, self._whole.planner.forced
+        self._charge(queries, k, recall)
         if self._price < math.inf and (forced or self._rent >= self._price):
             planner = subsets.gathered(self._whole.planner, self._rows, thread_count(threads))
-            self._searcher, self._price = Searcher(planner), math.inf
+            self._searcher, self._price, self._rent = Searcher(planner), math.inf, 0.0
+            self._charge(queries, k, recall)
         if recall < 1 and (forced or self._rent >= planner.calibrating_work(k)) and planner.lacks(k):
             self._searcher, self._rent = Searcher(planner.calibrated_for(k, thread_count(threads))), 0.0
         return self._searcher

@@ -75,7 +75,8 @@ class Planner:
         return bool(self._needed(k))
 
     def calibrating_work(self, k: int) -> float:
-        return sum(min(_CALIBRATED[n], len(self.spare_rows)) for n in self._needed(k)) * 2 * self.exact.time_for(1000)
+        each = 2 * self.exact.time_for(1000) + 20_000 + 300 * k  # its truth, and its searches at several efforts
+        return sum(min(_CALIBRATED[n], len(self.spare_rows)) for n in self._needed(k)) * each
 
     def calibrated_for(self, k: int, threads: int) -> "Planner":
         """Calibrate the partitions of a subset for this k, on spare rows that are not in it."""

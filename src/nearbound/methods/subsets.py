@@ -49,7 +49,7 @@ def gathered(whole: Planner, rows: np.ndarray, threads: int) -> Planner:
     exact, allowed = whole.exact, _mask(rows, len(whole.exact.values))
     plain, samples = PlainScan(exact.values, exact.metric, rows), whole.spare_rows[~allowed[whole.spare_rows]]
     lists = None
-    if whole.approximate and len(samples) >= _FEWEST_QUERIES and len(rows) >= 4 * len(whole.approximate[0].lists.sizes):
+    if whole.approximate and len(samples) >= _FEWEST_QUERIES and len(rows) >= 8 * len(whole.approximate[0].lists.sizes):
         old = whole.approximate[0].lists
         kept = allowed[old.rows] & old.allowed
         labels = np.repeat(np.arange(len(old.sizes)), np.diff(old.starts) * GROUP)[kept]

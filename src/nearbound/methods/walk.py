@@ -133,7 +133,7 @@ def _enter(walk: Any, doors: int, mark: int, shift: float) -> int:
             )
         count = found
     # A stored row with the query's own values is found at once, however poorly it is linked.
-    for _ in range(24):
+    for _ in range(64):
         if twin < 0:
             break
         count = _gather(walk, links.twins[slot : slot + 1], mark, walk.fresh[0], count)
@@ -190,12 +190,14 @@ def _explore(walk: Any, effort: float, doors: int) -> int:
             ahead = _gather(walk, walk.links.edges[node], mark, walk.fresh[1 - side], 0)
             hops += 1
         _estimate(walk, shift, fresh, count)
-        bits = _below(walk.estimates, count, min(max(limit, walk.costs[CONTRAST_RANK - 1]), walk.costs[beam - 1]))
-        while bits:
-            n = lowest_bit(bits)
-            bits &= bits - 1
-            _insert(walk, beam, walk.estimates[n], fresh[n])
-            prefetch_row(walk.links.edges, fresh[n])
+        wanted = min(max(limit, walk.costs[CONTRAST_RANK - 1]), walk.costs[beam - 1])
+        for start in range(0, count, 64):
+            bits = _below(walk.estimates[start:], count - start, wanted)
+            while bits:
+                n = start + lowest_bit(bits)
+                bits &= bits - 1
+                _insert(walk, beam, walk.estimates[n], fresh[n])
+                prefetch_row(walk.links.edges, fresh[n])
         kth = walk.costs[walk.k - 1]
         limit = kth + effort * reach(walk.links.nibbles.frame, walk.query, 0, kth)
         side, count = 1 - side, ahead
