@@ -10,29 +10,11 @@ import pyarrow.parquet as pq
 import pytest
 
 from nearbound.cli import results
-from nearbound.cli.app import run
 from nearbound.cli.terminal import progress_bars
 from nearbound.runtime.progress import report
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 EXAMPLE = [str(EXAMPLES / "fertility.csv"), str(EXAMPLES / "fertility-queries.csv")]
-
-
-@pytest.fixture
-def command(tmp_path, monkeypatch, capsys):
-    """Runs a command line in a folder with data.csv and queries.csv, and returns its stdout and stderr."""
-    monkeypatch.chdir(tmp_path)
-    Path("data.csv").write_text("name,x,y\na,0,0\nb,3,4\n서울,3,0\n", "utf-8")
-    Path("queries.csv").write_text("Y,X,name\n4,4,q\n")
-
-    def command(line, status=0):
-        with pytest.raises(SystemExit) as stop:
-            run(line.split())
-        captured = capsys.readouterr()
-        assert stop.value.code == status, captured.err
-        return captured
-
-    return command
 
 
 def rows(text):

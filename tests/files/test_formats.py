@@ -12,14 +12,16 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from nearbound.files.choice import Choice
+from nearbound.files.formats import READERS
 from nearbound.files.source import Source
-from nearbound.files.vectors import READERS, Choice, read_vectors
+from nearbound.files.vectors import read_vectors
 
 VALUES = np.array([[0.1, 2], [3, 4], [5, 6]], np.float32)
 
 
 def read(path, choice=None, like=None, **options):
-    return read_vectors(Source(path, **options), choice or Choice(), like)
+    return read_vectors(Source(path, **options), choice or Choice(), like and like.template)
 
 
 def check(vectors, values=VALUES, ids=None):

@@ -1,12 +1,12 @@
 import numpy as np
 from numpy.testing import assert_allclose
 
-from nearbound.files.scaling import standardize, swamping_column
+from nearbound.files.scaling import Scale, swamping_column
 
 
 def test_queries_are_scaled_by_the_data_and_a_constant_column_stays_small():
     data = np.array([[0, 0.1], [4, 0.1]] * 3)
-    scaled, queries = standardize(data, np.array([[6, 1.1]]))
+    scaled, queries = map(Scale.of(data).apply, [data, np.array([[6, 1.1]])])
     assert scaled.tolist() == [[-1, 0], [1, 0]] * 3
     assert_allclose(queries, [[2, 1]])
     assert data[1, 0] == 4

@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
+from nearbound.files.choice import Choice
 from nearbound.files.source import Source
-from nearbound.files.vectors import Choice, read_vectors
+from nearbound.files.vectors import read_vectors
 
 VALUES = [[1.5, -2.25, 1000.5], [0.125, 4, 6]]
 NAMES = ["cat", "dog"]
@@ -14,7 +15,7 @@ NAMES = ["cat", "dog"]
 def read(tmp_path):
     def read(text, name="data.csv", choice=None, like=None, **options):
         (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-        return read_vectors(Source(tmp_path / name, **options), choice or Choice(), like)
+        return read_vectors(Source(tmp_path / name, **options), choice or Choice(), like and like.template)
 
     return read
 

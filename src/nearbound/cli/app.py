@@ -7,7 +7,8 @@ from collections.abc import Sequence
 
 import typer
 
-from nearbound.cli import neighbors
+from nearbound.cli import indexes, neighbors
+from nearbound.cli.options import with_groups
 from nearbound.cli.terminal import note
 
 # Plain help, because loading Rich for it would double the time that --help takes.
@@ -19,8 +20,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-app.command(no_args_is_help=True)(neighbors.search)
-app.command(no_args_is_help=True)(neighbors.similar)
+for _command in neighbors.search, neighbors.similar, indexes.build, indexes.add, indexes.remove, indexes.info:
+    app.command(no_args_is_help=True)(with_groups(_command))
 
 
 def _show_version(asked: bool) -> None:
@@ -43,7 +44,8 @@ def run(arguments: Sequence[str] | None = None) -> None:
     try:
         app(arguments, prog_name="nearbound")
     except (ValueError, TypeError, OSError, MemoryError) as error:
-        note(f"Error: {str(error) or 'out of memory.'}")
+        named = isinstance(error, OSError) and error.filename and f"{error.filename}: {error.strerror}."
+        note(f"Error: {named or str(error) or 'out of memory.'}")
         sys.exit(1)
 
 

@@ -1,27 +1,87 @@
-"""Loads a command's vectors, and tells the user how they were read."""
+"""Reads a command's data files as an index needs them, and tells the user how they were read."""
 
-from collections.abc import Sequence
+from dataclasses import asdict, dataclass
 
+import pyarrow as pa
+
+import nearbound
+from nearbound.cli.options import Measure
+from nearbound.cli.saved import is_saved
 from nearbound.cli.terminal import note
-from nearbound.files.scaling import standardize, swamping_column
-from nearbound.files.source import Source
-from nearbound.files.vectors import Choice, Vectors, read_vectors
+from nearbound.files.choice import Choice
+from nearbound.files.scaling import Scale, swamping_column
+from nearbound.files.source import Source, listing
+from nearbound.files.template import Template
+from nearbound.files.vectors import Vectors, read_vectors
+
+NO_COLUMNS = pa.schema([])
+_NOTE = "nearbound.table"
+_DISCRETE = ("hamming", "jaccard")
 
 
-def load(sources: Sequence[Source], choice: Choice, scale: bool, metric: str) -> list[Vectors]:
-    """Read the data, which comes first, and then any queries in the data's columns and scale."""
-    discrete = metric.lower() in ("hamming", "jaccard")
-    if scale and discrete:
+def empty_index(measure: Measure) -> nearbound.Index:
+    """Making it checks the options, before any long read."""
+    metric, recall = measure.metric or "cosine", 1.0 if measure.recall is None else measure.recall
+    if measure.scale and metric.lower() in _DISCRETE:
         raise ValueError(f"--scale does not suit {metric}, which compares values as they are.")
-    loaded: list[Vectors] = []
-    for source in sources:
-        loaded.append(read_vectors(source, choice, like=loaded[0] if loaded else None))
-        for line in loaded[-1].notes:
-            note(line)
+    return nearbound.Index(metric=metric, p=measure.p, recall=recall, threads=measure.threads)
+
+
+def metadata_schema(index: nearbound.Index) -> pa.Schema:
+    table = index.get([]).metadata
+    return NO_COLUMNS if table is None else table.schema
+
+
+def _read(source: Source, choice: Choice, like: Template | None, schema: pa.Schema | None, storing: bool) -> Vectors:
+    if is_saved(source.path):
+        raise ValueError(f"{source.path} is a saved index, where a file of vectors is needed.")
+    vectors = read_vectors(source, choice, like, metadata=schema, storing=storing)
+    for line in vectors.notes:
+        note(line)
+    return vectors
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How the first file became vectors. A saved index keeps it in its notes."""
+
+    template: Template | None
+    scale: Scale | None = None
+
+    @classmethod
+    def of(cls, index: nearbound.Index) -> "Recipe":
+        if (kept := index.notes.get(_NOTE)) is None:
+            names = metadata_schema(index).names
+            return cls(Template(index.dim, metadata=dict.fromkeys(names)) if index.dim else None)
+        try:
+            template, scale = Template(**kept["template"]), kept["scale"] and Scale(**kept["scale"])
+        except (KeyError, TypeError):
+            raise ValueError(f"this release cannot read the index's note {_NOTE!r}. Upgrade nearbound.") from None
+        for name in metadata_schema(index).names:  # later rows may have brought more
+            template.metadata.setdefault(name, None)
+        return cls(template, scale)
+
+    def keep_in(self, index: nearbound.Index) -> None:
+        index.notes[_NOTE] = asdict(self)
+
+    def read(self, source: Source, choice: Choice, joining: pa.Schema | None = None) -> Vectors:
+        """Queries or, given the metadata that they are `joining`, new rows."""
+        if choice.columns and self.template and len(names := self.template.vector_names) > 1:
+            raise ValueError(f"--columns does not apply: the index finds its own columns by name ({listing(names)}).")
+        vectors = _read(source, choice, self.template, joining, storing=joining is not None)
+        if self.scale:
+            vectors.values = self.scale.apply(vectors.values)
+        return vectors
+
+
+def read_first(
+    source: Source, choice: Choice, measure: Measure, metadata: bool, storing: bool = False
+) -> tuple[Vectors, Recipe]:
+    data = _read(source, choice, None, NO_COLUMNS if metadata else None, storing)
+    scale = Scale.of(data.values) if measure.scale else None
     if scale:
-        for vectors, values in zip(loaded, standardize(*(vectors.values for vectors in loaded)), strict=True):
-            vectors.values = values
-    elif not discrete and (widest := swamping_column(loaded[0].values)) is not None:
-        name = loaded[0].dimension_name(widest)
+        data.values = scale.apply(data.values)
+    elif (measure.metric or "").lower() not in _DISCRETE and (widest := swamping_column(data.values)) is not None:
+        name = data.template.dimension_name(widest)
         note(f"Hint: {name} varies far more than the rest and will swamp them. --scale weighs all columns alike.")
-    return loaded
+    return data, Recipe(data.template, scale)

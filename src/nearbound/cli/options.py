@@ -1,10 +1,18 @@
-"""The arguments and options that commands share."""
+"""The arguments and options that commands share. A command takes a whole group by naming its dataclass."""
 
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, is_dataclass
 from enum import StrEnum
+from functools import wraps
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
+
+if TYPE_CHECKING:
+    from nearbound.files.choice import Choice
+    from nearbound.files.source import Source
 
 
 class Mark(StrEnum):
@@ -12,49 +20,97 @@ class Mark(StrEnum):
     comma = ","
 
 
-Data = Annotated[
-    Path,
-    Argument(
-        metavar="FILE",
-        help="Vectors: CSV, TSV, Excel, Parquet, Arrow, JSON Lines, .npy, .npz, .fvecs, .bvecs, word2vec or GloVe "
-        "text, or HDF5.",
-    ),
-]
-Output = Annotated[
-    Path | None, Option("-o", "--output", metavar="FILE", help="Write to a .csv, .tsv, .jsonl or .parquet file.")
-]
+def _option(name: str, metavar: str | None, help: str, **more: Any) -> Any:
+    return Option(*name.split(), metavar=metavar, help=help, **more)
 
-K = Annotated[int, Option("-k", min=1, metavar="N", help="How many neighbours to list for each row.")]
-Metric = Annotated[
-    str,
-    Option(
-        "--metric",
-        metavar="NAME",
-        help="cosine, angular, dot, euclidean, sqeuclidean, manhattan, chebyshev, minkowski, hamming, jaccard, ts, "
-        "ss or ts-ss.",
-    ),
-]
-P = Annotated[float | None, Option("--p", metavar="POWER", help="The power of the minkowski metric.")]
-Recall = Annotated[
-    float,
-    Option(
-        "--recall", min=0, max=1, metavar="SHARE", help="The least share of the true neighbours to find. 1 is exact."
-    ),
-]
-Threads = Annotated[int | None, Option("--threads", min=1, metavar="N", help="Threads to search with. Default: all.")]
 
-Columns = Annotated[
-    list[str] | None,
-    Option("--columns", metavar="LIST", help="The vector's columns: names, numbers from 1 or ranges, as in a,b,e:h."),
-]
-Exclude = Annotated[list[str] | None, Option("--exclude", metavar="LIST", help="Columns to keep out of the vector.")]
-IdColumn = Annotated[str | None, Option("--id-column", metavar="COLUMN", help="The column that names the rows.")]
-Scale = Annotated[bool, Option("--scale", help="Standardise each column, so that its unit does not matter.")]
-Encoding = Annotated[str, Option("--encoding", metavar="NAME", help="The encoding of text files, such as cp949.")]
-Header = Annotated[
-    bool | None, Option("--header/--no-header", help="Whether FILE's first row names the columns. Default: detect.")
-]
-Decimal = Annotated[Mark | None, Option("--decimal", help="The decimal mark. Default: detect.")]
-Dataset = Annotated[
-    str | None, Option("--dataset", "--sheet", metavar="NAME", help="The array or sheet to read, if FILE has several.")
-]
+_FORMATS = "CSV, TSV, Excel, Parquet, Arrow, JSON Lines, .npy, .npz, .fvecs, .bvecs, word2vec or GloVe text, or HDF5."
+_METRICS = (
+    "cosine (the default), angular, dot, euclidean, sqeuclidean, manhattan, chebyshev, minkowski, hamming, jaccard, "
+    "ts, ss or ts-ss."
+)
+_RECALL = "The least share of the true neighbours to find. Default: a saved index's own, or else 1, which is exact."
+_WHERE = "Only rows whose metadata passes, as in 'year>=2020', 'lang=ko' or 'lang in ko,ja'. Repeat it for more tests."
+_COLUMNS = "The vector's columns: names, numbers from 1 or ranges, as in a,b,e:h."
+
+Data = Annotated[Path, Argument(metavar="FILE", help=f"Vectors: {_FORMATS}")]
+DataOrIndex = Annotated[Path, Argument(metavar="FILE", help=f"A saved index, or vectors: {_FORMATS}")]
+Saved = Annotated[Path, Argument(metavar="INDEX", help="A saved index.")]
+Threads = Annotated[int | None, _option("--threads", "N", "Threads to work with. Default: all.", min=1)]
+Ids = Annotated[list[str] | None, _option("--id", "ID", "A stored row. Repeat it for more.")]
+Where = Annotated[list[str] | None, _option("--where", "TEST", _WHERE)]
+IdColumn = Annotated[str | None, _option("--id-column", "COLUMN", "The column that names the rows.")]
+
+
+@dataclass(frozen=True)
+class Listing:
+    k: Annotated[int, _option("-k", "N", "How many neighbours to list for each row.", min=1)] = 10
+    output: Annotated[Path | None, _option("-o --output", "FILE", "Write a .csv, .tsv, .jsonl or .parquet file.")] = (
+        None
+    )
+    ids: Ids = None
+    where: Where = None
+    show: Annotated[list[str] | None, _option("--show", "LIST", "Metadata columns to add to the results, or all.")] = (
+        None
+    )
+
+
+@dataclass(frozen=True)
+class Measure:
+    metric: Annotated[str | None, _option("--metric", "NAME", _METRICS)] = None
+    p: Annotated[float | None, _option("--p", "POWER", "The power of the minkowski metric.")] = None
+    recall: Annotated[float | None, _option("--recall", "SHARE", _RECALL)] = None
+    scale: Annotated[bool, _option("--scale", None, "Standardise each column, so that its unit does not matter.")] = (
+        False
+    )
+    threads: Threads = None
+
+
+@dataclass(frozen=True)
+class Columns:
+    vector: Annotated[list[str] | None, _option("--columns", "LIST", _COLUMNS)] = None
+    metadata: Annotated[
+        list[str] | None, _option("--metadata", "LIST", "Columns that describe the rows and are no part of the vector.")
+    ] = None
+    exclude: Annotated[list[str] | None, _option("--exclude", "LIST", "Columns to leave out.")] = None
+    id_column: IdColumn = None
+
+    def choice(self, *filtered: str) -> "Choice":
+        from nearbound.files.choice import Choice
+
+        return Choice(self.vector or (), self.exclude or (), self.id_column, self.metadata or (), filtered)
+
+
+@dataclass(frozen=True)
+class Reading:
+    encoding: Annotated[str, _option("--encoding", "NAME", "The encoding of text files, such as cp949.")] = "utf-8"
+    decimal: Annotated[Mark | None, _option("--decimal", None, "The decimal mark. Default: detect.")] = None
+    header: Annotated[
+        bool | None, _option("--header/--no-header", None, "Whether the first row names the columns. Default: detect.")
+    ] = None
+    dataset: Annotated[
+        str | None, _option("--dataset --sheet", "NAME", "The array or sheet to read, if FILE has several.")
+    ] = None
+
+    def source(self, path: Path) -> "Source":
+        from nearbound.files.source import Source
+
+        return Source(path, self.encoding, self.header, self.decimal and self.decimal.value, self.dataset)
+
+
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Show Typer the fields of each dataclass parameter as options, and hand the command the dataclass."""
+    own = inspect.signature(command).parameters
+    grouped = [name for name in own if is_dataclass(own[name].annotation)]
+    groups = {name: inspect.signature(own[name].annotation).parameters for name in grouped}
+
+    @wraps(command)
+    def run(**given: Any) -> None:
+        for name, fields in groups.items():
+            given[name] = own[name].annotation(**{field: given.pop(field) for field in fields})
+        command(**given)
+
+    flat = [p.replace(kind=p.KEYWORD_ONLY) for name in own for p in groups.get(name, {name: own[name]}).values()]
+    run.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
+    run.__annotations__ = {p.name: p.annotation for p in flat}
+    return run

@@ -9,6 +9,7 @@ from nearbound.runtime.progress import reporting
 
 # Control characters, and those that reorder the text around them.
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+_LONGEST_CELL = 200
 
 
 def printable(text: str) -> str:
@@ -44,6 +45,17 @@ def progress_bars() -> Iterator[None]:
         yield
 
 
+def counted(count: int, noun: str = "row") -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def _cell(name: str, value: object) -> str:
+    if name == "distance":
+        return f"{value:#.6g}"
+    text = "" if value is None else ", ".join(map(str, value)) if isinstance(value, list) else str(value)
+    return printable(text if len(text) <= _LONGEST_CELL else f"{text[:_LONGEST_CELL]}...")
+
+
 def print_table(names: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
     """Print rows that are grouped by their first cell."""
     from rich import box
@@ -51,13 +63,12 @@ def print_table(names: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
     from rich.table import Table
 
     table = Table(box=box.SIMPLE_HEAD, show_edge=False)
-    for name, cell in zip(names, rows[0] if rows else names, strict=True):
-        table.add_column(name, justify="left" if isinstance(cell, str) else "right", overflow="fold")
+    for place, name in enumerate(names):
+        numeric = any(isinstance(row[place], int | float) for row in rows)
+        table.add_column(printable(name), justify="right" if numeric else "left", overflow="fold", no_wrap=numeric)
     previous = None
     for row in rows:
-        cells = [
-            f"{cell:#.6g}" if isinstance(cell, float) else printable("" if cell is None else str(cell)) for cell in row
-        ]
+        cells = [_cell(name, value) for name, value in zip(names, row, strict=True)]
         table.add_row("" if cells[0] == previous else cells[0], *cells[1:])
         previous = cells[0]
     Console(markup=False, emoji=False, highlight=False).print(table)

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nearbound.files import numerals
-from nearbound.files.source import Table, fold, listing
+from nearbound.files.source import Table, fold, is_text, listing
 
 _ID = re.compile(r"(.* )?(id|uid|uuid|guid|아이디)|ids|id .*|.*(번호|番号)|순번|연번|(row|user|item|product|doc)id")
 _ID_SUFFIX = re.compile(r".*([a-z]Id|[^A-Z]ID)")  # movieId and 顧客ID, but not COVID
@@ -18,11 +18,12 @@ _ID_SUFFIX = re.compile(r".*([a-z]Id|[^A-Z]ID)")  # movieId and 顧客ID, but no
 _MAYBE_ID = re.compile(r"(.* )?(no|nr|code|key|코드|コード)\.?|#|index|idx|row|row num(ber)?|number|serial|sku|isbn|pk")
 _INDEX = re.compile(r"|unnamed: \d+(\.\d+)?|(index )?level \d+")
 _LABELS = ("label", "class", "target")
+_YEARS = ("year", "연도", "년도", "年", "年度")
 _VECTOR_NAMES = ("embedding", "embeddings", "vector", "vectors", "emb")
 _SAMPLE = 1000
 
 
-@dataclass
+@dataclass(eq=False)
 class Column:
     table: Table
     position: int
@@ -46,7 +47,7 @@ class Column:
         """One of "number", "flag", "list", "text" and "other". A few bad cells do not turn numbers into text."""
         if _is_list(self.cells.type):
             return "list" if _is_numeric(self.cells.type.value_type) else "other"
-        if not _is_text(self.cells.type):
+        if not is_text(self.cells.type):
             return "number" if _is_numeric(self.cells.type) else "other"
         sample = self.cells[:_SAMPLE]
         if (numbers := numerals.parse_plain(sample, self.table.decimal)) is not None:
@@ -64,7 +65,7 @@ class Column:
     def numbers(self) -> pa.ChunkedArray:
         """Every value, lists laid end to end, with null where there is no number."""
         cells = pc.list_flatten(self.lists) if self.kind == "list" else self.cells
-        if not _is_text(cells.type):
+        if not is_text(cells.type):
             return cells if _is_numeric(cells.type) else pa.chunked_array([pa.nulls(len(cells), pa.float64())])
         if self.kind == "flag":
             return pc.index_in(pc.utf8_lower(numerals.tidy(cells)), pa.array(["false", "true"])).cast(pa.bool_())
@@ -72,7 +73,7 @@ class Column:
 
     @cached_property
     def lists(self) -> pa.ChunkedArray:
-        return numerals.split_lists(self.cells) if _is_text(self.cells.type) else self.cells
+        return numerals.split_lists(self.cells) if is_text(self.cells.type) else self.cells
 
     def values(self) -> np.ndarray:
         """(rows, width): this column's part of the vectors."""
@@ -97,13 +98,11 @@ class Column:
     def as_ids(self) -> pa.Array:
         """The cells as they are written. Text becomes integers only where nothing is lost."""
         cells = self.cells
-        if self.table.typed or not _is_text(cells.type):
+        if self.table.typed or not is_text(cells.type):
             return (cells if pa.types.is_integer(cells.type) else cells.cast(pa.large_string())).combine_chunks()
-        cells = pc.ascii_trim_whitespace(cells)
-        numbers = numerals.parse_plain(cells, None)
-        if numbers is not None and pa.types.is_integer(numbers.type) and numbers.cast(pa.string()).equals(cells):
-            return numbers.combine_chunks()
-        return cells.cast(pa.large_string()).combine_chunks()
+        cells = pc.utf8_trim_whitespace(cells).cast(pa.large_string())
+        numbers = numerals.exact_integers(cells)
+        return (cells if numbers is None else numbers).combine_chunks()
 
     @cached_property
     def distinct(self) -> float:
@@ -117,6 +116,17 @@ class Column:
         return None
 
     @property
+    def is_vector(self) -> bool:
+        """A list of tags or token ids, whose length varies, is no vector."""
+        if self.kind != "list":
+            return False
+        return fold(self.name) in _VECTOR_NAMES or pc.count_distinct(pc.list_value_length(self.lists)).as_py() == 1
+
+    @property
+    def is_year(self) -> bool:
+        return fold(self.name) in _YEARS and self.integers is not None
+
+    @property
     def is_index(self) -> bool:
         return self.name in self.table.index_columns or bool(_INDEX.fullmatch(fold(self.name)))
 
@@ -127,10 +137,6 @@ class Column:
         if _MAYBE_ID.fullmatch(fold(self.name)):
             return (self.kind == "text" or self.integers is not None) and self.distinct == 1
         return bool(_ID.fullmatch(fold(self.name)) or _ID_SUFFIX.fullmatch(self.name))
-
-
-def _is_text(kind: pa.DataType) -> bool:
-    return pa.types.is_string(kind) or pa.types.is_large_string(kind)
 
 
 def _is_list(kind: pa.DataType) -> bool:
@@ -153,8 +159,7 @@ def vector_columns(columns: Sequence[Column], width: int | None = None) -> list[
         if len(usual or lists) > 1:
             names = listing([column.name for column in lists])
             raise ValueError(f"has several columns of lists. Choose with --columns: {names}.")
-        # A list of tags or token ids is no vector.
-        if usual or pc.count_distinct(pc.list_value_length(lists[0].lists)).as_py() == 1 or not _features(columns):
+        if usual or lists[0].is_vector or not _features(columns):
             return usual or lists
     features = _features(columns)
     if len(features) > 1 and len(features) != width and _is_unnamed_id(features[0], features[1:]):

@@ -25,9 +25,8 @@ def read_delimited(source: Source) -> Table:
     if "\0" in head:
         raise ValueError("is not text, or is UTF-16. If it is UTF-16, give --encoding utf-16-le.")
     csv.field_size_limit(max(csv.field_size_limit(), len(head)))
-    samples = {
-        separator: _sample(head, separator) for separator in _SEPARATORS if separator in head or separator == ","
-    }
+    possible = _SEPARATORS if source.spaces else _SEPARATORS.replace(" ", "")
+    samples = {separator: _sample(head, separator) for separator in possible if separator in head or separator == ","}
     separator = max(samples, key=lambda separator: _fit(samples[separator])) if len(samples) > 1 else ","
     rows, spaced = samples[separator], separator == " "
 

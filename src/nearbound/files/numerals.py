@@ -55,6 +55,15 @@ def parse_plain(cells: pa.ChunkedArray, decimal: str | None) -> pa.ChunkedArray 
     return None
 
 
+def exact_integers(cells: pa.ChunkedArray) -> pa.ChunkedArray | None:
+    """Text as int64, if that spells every cell as it is written: "7" but not "007"."""
+    try:
+        numbers = cells.cast(pa.int64())
+    except pa.ArrowInvalid:
+        return None
+    return numbers if numbers.cast(cells.type).equals(cells) else None
+
+
 def parse(cells: pa.ChunkedArray, decimal: str | None) -> pa.ChunkedArray:
     """The cells as numbers, with null for each that is not certainly one."""
     if (numbers := parse_plain(cells, decimal)) is not None:

@@ -1,6 +1,8 @@
 """Writes tables as CSV, JSON Lines or Parquet, a batch at a time."""
 
 import codecs
+import csv
+import io
 import json
 import os
 import tempfile
@@ -15,25 +17,36 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from nearbound.files.replacing import replacing
+from nearbound.files.source import is_text
 
 
 def write_csv(batches: pa.RecordBatchReader, file: BinaryIO, separator: str = ",", excel: bool = False) -> None:
     if excel:
         file.write(codecs.BOM_UTF8)  # without it, Excel reads the file in the system's legacy encoding
     options = pyarrow.csv.WriteOptions(include_header=False, delimiter=separator, batch_size=1 << 14)
-    # Arrow would quote every name.
-    file.write(f"{separator.join(batches.schema.names)}\n".encode())
+    header = io.StringIO()  # Arrow would quote every name
+    csv.writer(header, delimiter=separator).writerow(_for_csv(pa.array(batches.schema.names)).to_pylist())
+    file.write(header.getvalue().removesuffix("\r\n").encode() + b"\n")
     for batch in batches:
-        pyarrow.csv.write_csv(pa.record_batch(list(map(_defuse, batch.columns)), batch.schema.names), file, options)
+        pyarrow.csv.write_csv(pa.record_batch(list(map(_for_csv, batch.columns)), batch.schema.names), file, options)
 
 
-def _defuse(cells: pa.Array) -> pa.Array:
+def _for_csv(cells: pa.Array) -> pa.Array:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
-    return pc.replace_substring_regex(cells, r"^(\s*[-=+@]|[\t\r])", r"'\1") if _is_text(cells) else cells
+    if not _is_simple(cells.type):
+        return _dumped(cells)
+    return pc.replace_substring_regex(cells, r"^(\s*[-=+@]|[\t\r])", r"'\1") if is_text(cells.type) else cells
 
 
-def _is_text(cells: pa.Array) -> bool:
-    return cells.type in (pa.string(), pa.large_string())
+def _is_simple(kind: pa.DataType) -> bool:
+    tests = is_text, pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_temporal
+    return any(test(kind) for test in (*tests, pa.types.is_decimal))
+
+
+def _dumped(cells: pa.Array) -> pa.Array:
+    """Lists, records and the like, as JSON."""
+    texts = [None if cell is None else json.dumps(cell, ensure_ascii=False, default=str) for cell in cells.to_pylist()]
+    return pa.array(texts, pa.string())
 
 
 def write_json_lines(batches: pa.RecordBatchReader, file: BinaryIO) -> None:
@@ -46,10 +59,12 @@ def write_json_lines(batches: pa.RecordBatchReader, file: BinaryIO) -> None:
 
 
 def _as_json(cells: pa.Array) -> pa.Array:
+    if not _is_simple(cells.type):
+        return _dumped(cells)
     if pa.types.is_floating(cells.type):
         cells = pc.if_else(pc.is_finite(cells), cells, None)  # JSON has no infinity
     text = cells.cast(pa.string())
-    if not _is_text(cells):
+    if not (is_text(cells.type) or pa.types.is_temporal(cells.type)):
         return text
     quoted = pc.binary_join_element_wise('"', text, '"', "")
     special = pc.match_substring_regex(text, r'["\\\x00-\x1f]').fill_null(False)
@@ -78,23 +93,27 @@ def check_destination(path: Path, inputs: Iterable[Path]) -> None:
     """Refuse now what `write_table` would refuse after the work is done, and any path that is also an input."""
     if path.suffix.lower() not in WRITERS:
         raise ValueError(f"cannot write {path}: the name must end in one of {', '.join(WRITERS)}.")
+    check_writable(path, inputs)
+
+
+def check_writable(path: Path, inputs: Iterable[Path] = ()) -> None:
     if path.exists():
         if any(other.exists() and path.samefile(other) for other in inputs):
             raise ValueError(f"cannot write {path}: it is also an input. Choose another name.")
         if not path.is_file() or not os.access(path, os.W_OK):
             raise ValueError(f"cannot write {path}: it is read-only or not a plain file.")
-    with _writing(path):
+    with writing(path):
         tempfile.TemporaryFile(dir=path.resolve().parent).close()
 
 
 def write_table(batches: pa.RecordBatchReader, path: Path) -> None:
     """Write in the format that the extension names. The path holds the old file or the whole new one, never a part."""
-    with _writing(path), replacing(path) as file:
+    with writing(path), replacing(path) as file:
         WRITERS[path.suffix.lower()](batches, file)
 
 
 @contextmanager
-def _writing(path: Path) -> Iterator[None]:
+def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:

@@ -1,21 +1,34 @@
 """Puts columns that are measured in different units on one scale."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 _SAMPLE_ROWS = 1000
 
 
-def standardize(data: np.ndarray, *others: np.ndarray) -> list[np.ndarray]:
-    """Give each column of the data mean 0 and deviation 1, and move the other arrays by the same amounts."""
-    scaled = [np.array(values, np.float64) for values in (data, *others)]
-    # Rounding leaves a constant column a tiny deviation, and dividing by that would blow it up.
-    constant = scaled[0].min(axis=0) == scaled[0].max(axis=0)
-    mean = np.where(constant, scaled[0][0], scaled[0].mean(axis=0))
-    deviation = np.where(constant, 1, scaled[0].std(axis=0))
-    for values in scaled:
-        values -= mean
-        values /= deviation
-    return scaled
+@dataclass(frozen=True)
+class Scale:
+    """Gives each column of the data mean 0 and deviation 1, and moves later rows by the same amounts."""
+
+    mean: list[float]
+    deviation: list[float]
+
+    @classmethod
+    def of(cls, data: np.ndarray) -> "Scale":
+        data = np.asarray(data, np.float64)
+        # Rounding leaves a constant column a tiny deviation, and dividing by that would blow it up.
+        constant = data.min(axis=0) == data.max(axis=0)
+        unit = np.ldexp(1.0, np.frexp(np.abs(data).max(axis=0))[1] - 1)  # a power of two, so that no square overflows
+        reduced = data / unit
+        mean, deviation = reduced.mean(axis=0) * unit, reduced.std(axis=0) * unit
+        return cls(np.where(constant, data[0], mean).tolist(), np.where(constant, 1, deviation).tolist())
+
+    def apply(self, values: np.ndarray) -> np.ndarray:
+        scaled = np.array(values, np.float64)
+        scaled -= self.mean
+        scaled /= self.deviation
+        return scaled
 
 
 def swamping_column(data: np.ndarray) -> int | None:

@@ -21,6 +21,7 @@ class Source:
     decimal: str | None = None
     dataset: str | None = None  # the array or sheet, in a file that holds several
     queries: bool = False  # which half of a file that holds both data and queries
+    spaces: bool = True  # whether spaces may set columns apart
 
     def text(self) -> bytearray:
         """The file as UTF-8, with every line ending in a line feed."""
@@ -72,8 +73,14 @@ class Table:
 
     def place(self, row: int, column: int) -> str:
         name = self.cells.field(column).name
-        where = f"row {row} (counting from 0)" if self.lines is None else f"line {self.lines[row]}"
-        return f"{where}, column {repr(name) if self.named and name else column + 1}"
+        return f"{self.line(row)}, column {repr(name) if self.named and name else column + 1}"
+
+    def line(self, row: int) -> str:
+        return f"row {row} (counting from 0)" if self.lines is None else f"line {self.lines[row]}"
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return pa.types.is_string(kind) or pa.types.is_large_string(kind)
 
 
 def fold(name: str) -> str:

@@ -1,108 +1,81 @@
-"""Reads a file of any supported format as vectors with ids."""
+"""Reads a file of any supported format as vectors with ids and metadata."""
 
-import re
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
 
-from nearbound.files import arrays, delimited, tables
+from nearbound.files.choice import Choice, select
 from nearbound.files.columns import Column, id_column, vector_columns
+from nearbound.files.formats import naming, read
+from nearbound.files.ids import require_usable
+from nearbound.files.metadata import metadata_table, stored_names
 from nearbound.files.source import Matrix, Source, Table, fold, listing
+from nearbound.files.template import Template
 from nearbound.runtime.progress import report
 
-READERS: dict[str, Callable[[Source], Matrix | Table]] = {
-    **dict.fromkeys([".csv", ".tsv", ".txt", ".vec", ".tab", ".dat"], delimited.read_delimited),
-    **dict.fromkeys([".xlsx", ".xlsm", ".xls", ".ods"], tables.read_excel),
-    **dict.fromkeys([".parquet", ".pq"], tables.read_parquet),
-    **dict.fromkeys([".arrow", ".feather", ".ipc"], tables.read_arrow),
-    **dict.fromkeys([".jsonl", ".ndjson"], tables.read_json_lines),
-    ".npy": arrays.read_npy,
-    ".npz": arrays.read_npz,
-    **dict.fromkeys(arrays.VECS_TYPES, arrays.read_vecs),
-    **dict.fromkeys([".hdf5", ".h5"], arrays.read_hdf5),
-}
 _TOTALS = ("total", "totals", "grand total", "sum", "average", "mean", "합계", "총계", "평균", "合計", "平均")
 _CHUNK_VALUES = 1 << 20
-
-
-@dataclass(frozen=True)
-class Choice:
-    """The columns that the user asked for: names, numbers from 1 or ranges `first:last`, joined by commas."""
-
-    columns: Sequence[str] = ()
-    exclude: Sequence[str] = ()
-    id_column: str | None = None
 
 
 @dataclass
 class Vectors:
     values: np.ndarray  # (rows, dim), in the file's own type
     ids: pa.Array | None  # None where rows go by their numbers
-    headings: list[str] | None  # of all the file's columns, if it has a header
-    total: int  # how many columns the file has
-    positions: list[int]  # the columns that make the vector
-    id_position: int | None = None
+    template: Template
+    metadata: pa.Table | None = None
     notes: list[str] = field(default_factory=list)
-    is_array: bool = False
-
-    def dimension_name(self, dimension: int) -> str:
-        if len(self.positions) != self.values.shape[1]:
-            return f"dimension {dimension + 1}"
-        position = self.positions[dimension]
-        return f"column {repr(self.headings[position]) if self.headings else position + 1}"
 
 
-def read_vectors(source: Source, choice: Choice = Choice(), like: Vectors | None = None) -> Vectors:
-    """Read data or, given the data as `like`, queries with the same columns in the same order."""
-    with _naming(source):
-        reader = READERS.get(source.path.suffix.lower())
-        if source.path.is_dir():
-            raise ValueError("is a folder, not a file.")
-        size = source.path.stat().st_size
-        if reader is None:
-            raise ValueError(f"is not of a known format. The extensions read are {', '.join(READERS)}.")
-        if not size:
-            raise ValueError("is empty.")
-        report(f"Reading {source.path.name}", 0, size)
-        content = reader(source)
-        report(f"Reading {source.path.name}", size, size)
-        vectors = (
-            _from_table(content, choice, like) if isinstance(content, Table) else _from_matrix(content, choice, like)
-        )
-        if like and vectors.values.shape[1] != like.values.shape[1]:
+def read_vectors(
+    source: Source,
+    choice: Choice,
+    like: Template | None = None,
+    *,
+    metadata: pa.Schema | None = None,
+    storing: bool = False,
+) -> Vectors:
+    """Read data or, given the data's template as `like`, more rows with the same columns in the same order.
+
+    Args:
+        metadata: The metadata columns known so far, which may be none. Without it, no metadata is read.
+        storing: Whether the rows go into an index, which needs an id for all of them or none, and no id twice.
+    """
+    with naming(source):
+        content = read(source)
+        if isinstance(content, Table):
+            vectors = _from_table(content, choice, like, metadata, storing)
+        else:
+            vectors = _from_matrix(content, choice, like)
+        if like and vectors.template.dim != like.dim:
             raise ValueError(
-                f"the queries have {vectors.values.shape[1]} dimensions but the data has {like.values.shape[1]} "
-                f"(read as {vectors.notes[0]})."
+                f"the {'new rows' if storing else 'queries'} have {vectors.template.dim} dimensions but the data has "
+                f"{like.dim} (read as {vectors.notes[0]})."
             )
+        if storing and vectors.ids is not None:
+            require_usable(vectors.ids, content, vectors.template.id_position)
+        elif storing and like and like.has_ids:
+            raise ValueError("has no ids, but the index was built with its own. Name their column with --id-column.")
+    if like and like.headings and len(like.positions) > 1 and not vectors.template.headings:
+        vectors.notes.append(f"it has no column names, so its values are taken to be {listing(like.vector_names)}")
     vectors.notes = [f"{source.path.name}: {note}" for note in vectors.notes]
     return vectors
 
 
-@contextmanager
-def _naming(source: Source) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise ValueError(f"{source.path}: {error.strerror or error}.") from error
-    except (ValueError, pa.ArrowException) as error:
-        raise ValueError(f"{source.path}: {error}") from error
-
-
-def _from_matrix(matrix: Matrix, choice: Choice, like: Vectors | None) -> Vectors:
+def _from_matrix(matrix: Matrix, choice: Choice, like: Template | None) -> Vectors:
     values = matrix.values[None] if matrix.values.ndim == 1 and like else matrix.values
     if values.ndim != 2 or not values.size or values.dtype.kind not in "biuf":
         raise ValueError(f"holds {values.dtype} of shape {values.shape}, but vectors are numbers in rows and columns.")
+    if choice.metadata or choice.filtered:
+        raise ValueError("holds a bare array, which has no metadata. --metadata and --where need a table.")
     total, ids = values.shape[1], matrix.ids
     names = [str(position + 1) for position in range(total)]
-    if like:
-        same = like.is_array and total == like.total
-        positions, id_position = (like.positions, like.id_position) if same else (list(range(total)), None)
+    if like and like.is_array and total == like.total and choice == Choice():
+        positions, id_position = like.positions, like.id_position
     else:
-        id_position = _find(names, choice.id_column) if choice.id_column else None
-        positions = _allowed(names, choice, id_position)
+        id_position = choice.id_position(names)
+        positions = choice.allowed(names, id_position)
     if id_position is not None:
         ids = pa.array(values[:, id_position])
     if positions != list(range(total)):
@@ -113,43 +86,73 @@ def _from_matrix(matrix: Matrix, choice: Choice, like: Vectors | None) -> Vector
             row, column = np.argwhere(~finite)[0]
             raise ValueError(f"row {start + row} (counting from 0) holds {values[start + row, column]}.")
     notes = [f"{_shape(values)}, {values.dtype}", *matrix.notes]
-    return Vectors(values, ids, None, total, positions, id_position, notes, is_array=True)
+    template = Template(values.shape[1], None, total, positions, id_position, ids is not None, is_array=True)
+    return Vectors(values, ids, template, notes=notes)
 
 
-def _from_table(table: Table, choice: Choice, like: Vectors | None) -> Vectors:
+def _from_table(
+    table: Table, choice: Choice, like: Template | None, schema: pa.Schema | None, storing: bool
+) -> Vectors:
     if not len(table.cells):
         raise ValueError("has no rows of data.")
     names = table.cells.column_names
     columns = [Column(table, position) for position in range(len(names))]
-    id_position = table.id_column
-    if like:
-        chosen, id_position = _matching(table, columns, like)
+    id_position = choice.id_position(names, table.id_column)
+    allowed = [columns[position] for position in choice.allowed(names, id_position)]
+    if like and not choice.columns:
+        chosen = like.vector_columns(columns, allowed)
     else:
-        id_position = _find(names, choice.id_column) if choice.id_column else id_position
-        chosen = [columns[position] for position in _allowed(names, choice, id_position)]
-        chosen = chosen if choice.columns else vector_columns(chosen)
+        chosen = allowed if choice.columns else vector_columns(allowed)
     if not chosen:
         raise ValueError(f"has no columns of numbers to use as a vector. Its columns are: {listing(names, 20)}.")
 
     values = _join(chosen)
     positions = [column.position for column in chosen]
     rest = [columns[position] for position in sorted(set(range(len(names))) - set(positions))]
-    ids = id_column(rest) if id_position is None else columns[id_position]
+    declared, excluded = set(select(names, choice.metadata)), set(select(names, choice.exclude))
+    candidates = [column for column in rest if column.position not in declared | excluded]
+    if id_position is not None:
+        ids: Column | None = columns[id_position]
+    else:
+        ids = like.id_column(table, candidates, storing) if like else id_column(candidates)
+
+    asked = declared | choice.tested(names)
+    spare = [c for c in rest if not (c is ids or c.is_index or c.position in excluded or (like and like.leaves_out(c)))]
+    kept = [] if schema is None else [column for column in rest if column.position in asked or column in spare]
+    if like and not like.lines_up(table) and not table.named:
+        kept = [column for column in kept if column.position in asked]  # nothing says what the others are
+    stored = stored_names(kept, like)
+    metadata, remarks = metadata_table(stored, schema) if stored else (None, [])
 
     def describe(group: Sequence[Column]) -> str:
         return f"column{'s' * (len(group) > 1)} {listing([column.name for column in group])}"
 
     summary = f"{_shape(values)} from {describe(chosen)}; "
-    summary += f"ids from {describe([ids])}" if ids else "ids are row numbers from 0"
-    if unused := [column for column in rest if column is not ids]:
+    numbering = "ids are automatic" if storing and like else "ids are row numbers from 0"
+    summary += f"ids from {describe([ids])}" if ids else numbering
+    if kept:
+        summary += f"; metadata from {describe(kept)}"
+    if unused := [column for column in rest if column is not ids and column not in kept]:
         summary += f"; not used: {describe(unused)}"
-    notes = [summary, *table.notes]
+    notes = [summary, *table.notes, *remarks]
+    if storing and schema is not None and (absent := [name for name in schema.names if name not in stored]):
+        notes.append(f"it lacks the metadata {listing(absent)}, which its rows leave empty")
+    if not (like or choice.columns) and (years := [column for column in chosen if column.is_year]):
+        notes.append(f"{describe(years)} is part of the vector; if it only describes the rows, give --metadata")
     if ids and ids.distinct < 1:
         notes.append("some ids are repeated or missing; --id-column chooses another column")
     if ids and fold(str(ids.cells[-1].as_py())).rstrip(":") in _TOTALS:
         notes.append(f"the last row, {ids.cells[-1].as_py()!r}, is read as data; if it sums up the others, delete it")
-    headings = names if table.named else None
-    return Vectors(values, ids and ids.as_ids(), headings, len(names), positions, ids.position if ids else None, notes)
+    template = Template(
+        dim=values.shape[1],
+        headings=names if table.named else None,
+        total=len(names),
+        positions=positions,
+        id_position=ids.position if ids else None,
+        has_ids=ids is not None,
+        metadata={name: column.position for name, column in stored.items()},
+    )
+    return Vectors(values, ids and ids.as_ids(), template, metadata, notes)
 
 
 def _shape(values: np.ndarray) -> str:
@@ -172,65 +175,3 @@ def _join(columns: Sequence[Column]) -> np.ndarray:
         block = slice(start, start + 4096)
         np.concatenate([part[block] for part in parts], axis=1, out=values[block], casting="unsafe")
     return values
-
-
-def _matching(table: Table, columns: list[Column], like: Vectors) -> tuple[list[Column], int | None]:
-    """The columns of a query file that stand for the data's vector, and for its ids if that is known."""
-    names, dim = table.cells.column_names, like.values.shape[1]
-    if table.named and like.headings:
-        wanted = [like.headings[position] for position in like.positions]
-        same = names == like.headings  # which settles repeated names too
-        found = like.positions if same else [_named(names, name) for name in wanted]
-        id_name = None if like.id_position is None else like.headings[like.id_position]
-        if missing := [name for name, position in zip(wanted, found, strict=True) if position is None]:
-            # A list holds its own order, so on either side its name need not match.
-            if len(wanted) == dim and not any(column.kind == "list" for column in columns):
-                raise ValueError(f"lacks these columns of the data: {listing(missing)}. It has: {listing(names, 20)}.")
-        else:
-            id_position = like.id_position if same else _named(names, id_name) if id_name else None
-            return [columns[position] for position in found if position is not None], id_position
-    elif not table.named and len(names) == like.total:
-        chosen = [columns[position] for position in like.positions]
-        named_by = None if like.id_position is None else columns[like.id_position]
-        # Fractions where the data has its ids mean that the queries are wider, not that they have ids.
-        wider = named_by and named_by.kind == "number" and named_by.integers is None
-        if not wider and all(column.kind != "text" for column in chosen):
-            return chosen, like.id_position
-    return vector_columns([column for column in columns if column.position != table.id_column], dim), table.id_column
-
-
-def _allowed(names: Sequence[str], choice: Choice, id_position: int | None) -> list[int]:
-    wanted = _select(names, choice.columns) if choice.columns else range(len(names))
-    unwanted = {*_select(names, choice.exclude), id_position}
-    if not (allowed := [position for position in dict.fromkeys(wanted) if position not in unwanted]):
-        raise ValueError("no column is left for the vector.")
-    return allowed
-
-
-def _select(names: Sequence[str], requests: Sequence[str]) -> list[int]:
-    positions: list[int] = []
-    for request in requests:
-        # A name may itself hold a comma or a colon.
-        for part in [request] if _named(names, request) is not None else filter(str.strip, request.split(",")):
-            if ":" in part and _named(names, part) is None:
-                first, last = sorted(_find(names, end) for end in part.split(":", 1))
-                positions += range(first, last + 1)
-            else:
-                positions.append(_find(names, part))
-    return positions
-
-
-def _named(names: Sequence[str], name: str) -> int | None:
-    found = [i for i, other in enumerate(names) if other == name]
-    found = found or [i for i, other in enumerate(names) if fold(other) == fold(name)]
-    if len(found) > 1:
-        raise ValueError(f"has {len(found)} columns named {name!r}. Rename them, or choose by number.")
-    return found[0] if found else None
-
-
-def _find(names: Sequence[str], name: str) -> int:
-    if (position := _named(names, name)) is not None:
-        return position
-    if re.fullmatch(r"\s*\d+\s*", name) and 1 <= int(name) <= len(names):
-        return int(name) - 1
-    raise ValueError(f"has no column {name.strip()!r}. Its columns are: {listing(names, 20)}.")

@@ -1,0 +1,109 @@
+"""What `search` and `similar` look through: a saved index or a data file, behind one face."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+import nearbound
+from nearbound.cli import inputs, saved, where
+from nearbound.cli.options import Columns, Listing, Measure, Reading
+from nearbound.files.choice import Choice, named
+from nearbound.files.ids import as_kind
+from nearbound.files.source import Source
+from nearbound.files.vectors import Vectors
+
+
+class Searched:
+    """A data file's ids may repeat, so its index goes by row numbers. Those and a saved index's ids are its keys."""
+
+    def __init__(self, path: Path, listing: Listing, measure: Measure, columns: Columns, reading: Reading) -> None:
+        conditions = [where.parse(test) for test in listing.where or ()]
+        self._path, self._measure, self._columns, self._k = path, measure, columns, listing.k
+        self._data: Vectors | None = None
+        if saved.is_saved(path):
+            self._index = nearbound.load(path, threads=measure.threads)
+            self._recipe, schema = inputs.Recipe.of(self._index), inputs.metadata_schema(self._index)
+            saved.require_agreement(self._index, path, measure)
+            if measure.recall is not None:
+                inputs.empty_index(Measure(recall=measure.recall))
+            if measure.scale and not self._recipe.scale:
+                raise ValueError(f"{path} was built without --scale. To scale, build a new index from the data.")
+        else:
+            self._index = inputs.empty_index(measure)
+            choice = columns.choice(*(condition.column for condition in conditions))
+            wanted = bool(conditions or listing.show)
+            self._data, self._recipe = inputs.read_first(reading.source(path), choice, measure, metadata=wanted)
+            schema = inputs.NO_COLUMNS if self._data.metadata is None else self._data.metadata.schema
+        self._where, self._shown = where.as_filter(conditions, schema), _shown(listing.show or (), schema)
+
+    @cached_property
+    def index(self) -> nearbound.Index:
+        if self._data:
+            self._index.add(self._data.values, metadata=self._data.metadata)
+        return self._index
+
+    def read_queries(self, source: Source) -> Vectors:
+        return self._recipe.read(source, Choice() if self._data else self._columns.choice())
+
+    def keys(self, ids: Sequence[str] | None) -> np.ndarray:
+        """The keys of the ids given, or of all rows."""
+        if not self._data and self._columns != Columns():
+            raise ValueError(f"{self._path} is a saved index, whose columns were chosen when it was built.")
+        if not ids:
+            return self.index.ids
+        if not self._data:
+            return as_kind(pa.array(ids), self.index.describe()["ids"])
+        labels = self.labels(np.arange(len(self._data.values))).cast(pa.large_string())
+        wanted = pa.array(ids, pa.large_string())
+        rows = np.flatnonzero(pc.is_in(labels, wanted).to_numpy(zero_copy_only=False))
+        places: dict[str, list[int]] = {id: [] for id in ids}
+        for row, label in zip(rows, labels.take(rows).to_pylist(), strict=True):
+            places[label].append(int(row))
+        for id, found in places.items():
+            if len(found) != 1:
+                raise ValueError(f"{self._path} has {len(found) or 'no'} rows with the id {id!r}.")
+        return np.array([places[id][0] for id in ids])
+
+    def search(self, queries: np.ndarray) -> nearbound.Neighbors:
+        measure = self._measure
+        if self._data and self._data.metadata is None and measure.recall in (None, 1):
+            metric = measure.metric or "cosine"  # a one-off search prepares only what its queries repay
+            return nearbound.search(
+                queries, self._data.values, self._k, metric=metric, p=measure.p, threads=measure.threads
+            )
+        return self.index.search(queries, self._k, self._where, recall=measure.recall)
+
+    def vectors(self, keys: np.ndarray) -> np.ndarray:
+        return self._data.values[keys] if self._data else self.index.get(keys).vectors
+
+    def similar(self, keys: np.ndarray) -> tuple[nearbound.Neighbors, np.ndarray | None]:
+        """The neighbours and, where rows have unequal numbers of them, a mask of those to list."""
+        found = self.index.similar(keys, self._k, self._where, recall=self._measure.recall)
+        if not self._where or found.ids.shape[1] == self._k or not len(keys):
+            return found, None
+        # So few rows pass that each of them has one neighbour fewer than the rows that do not.
+        found = self.search(self.vectors(keys))
+        return found, found.ids != keys[:, None]
+
+    def labels(self, keys: np.ndarray) -> pa.Array:
+        if self._data and self._data.ids is not None:
+            return self._data.ids.take(keys)
+        return pa.array(keys, pa.large_string() if keys.dtype == object else pa.int64())
+
+    def describe(self, keys: np.ndarray) -> tuple[pa.Array, dict[str, pa.Array]]:
+        """The rows' ids, and the metadata that was asked for."""
+        table = self.index.get(keys).metadata if self._shown else None
+        return self.labels(keys), {} if table is None else {name: table[name].combine_chunks() for name in self._shown}
+
+
+def _shown(requests: Sequence[str], schema: pa.Schema) -> list[str]:
+    names = []
+    for request in requests:
+        is_name = named(schema.names, request) is not None  # a name may hold a comma, or be "all"
+        parts = [request] if is_name else schema.names if request == "all" else filter(str.strip, request.split(","))
+        names += [where.column_name(schema, part, "--show") for part in parts]
+    return list(dict.fromkeys(names))

@@ -1,0 +1,47 @@
+"""Picks the reader for a file."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import pyarrow as pa
+
+from nearbound.files import arrays, delimited, tables
+from nearbound.files.source import Matrix, Source, Table
+from nearbound.runtime.progress import report
+
+READERS: dict[str, Callable[[Source], Matrix | Table]] = {
+    **dict.fromkeys([".csv", ".tsv", ".txt", ".vec", ".tab", ".dat"], delimited.read_delimited),
+    **dict.fromkeys([".xlsx", ".xlsm", ".xls", ".ods"], tables.read_excel),
+    **dict.fromkeys([".parquet", ".pq"], tables.read_parquet),
+    **dict.fromkeys([".arrow", ".feather", ".ipc"], tables.read_arrow),
+    **dict.fromkeys([".jsonl", ".ndjson"], tables.read_json_lines),
+    ".npy": arrays.read_npy,
+    ".npz": arrays.read_npz,
+    **dict.fromkeys(arrays.VECS_TYPES, arrays.read_vecs),
+    **dict.fromkeys([".hdf5", ".h5"], arrays.read_hdf5),
+}
+
+
+def read(source: Source) -> Matrix | Table:
+    reader = READERS.get(source.path.suffix.lower())
+    if source.path.is_dir():
+        raise ValueError("is a folder, not a file.")
+    size = source.path.stat().st_size
+    if reader is None:
+        raise ValueError(f"is not of a known format. The extensions read are {', '.join(READERS)}.")
+    if not size:
+        raise ValueError("is empty.")
+    report(f"Reading {source.path.name}", 0, size)
+    content = reader(source)
+    report(f"Reading {source.path.name}", size, size)
+    return content
+
+
+@contextmanager
+def naming(source: Source) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise ValueError(f"{source.path}: {error.strerror or error}.") from error
+    except (ValueError, pa.ArrowException) as error:
+        raise ValueError(f"{source.path}: {error}") from error
