@@ -56,6 +56,8 @@ def write_container(file: BinaryIO, manifest: dict, arrays: dict[str, np.ndarray
     notes["checksum"] = _header_checksum(header)
     text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-(len(text) + 8) % _ALIGNMENT)
+    if len(text) > _LONGEST_HEADER:
+        raise ValueError(f"The notes and settings take {len(text):,} bytes, but a file holds {_LONGEST_HEADER:,}.")
     file.write(len(text).to_bytes(8, "little") + text)
     for array in blocks.values():
         data = _bytes_of(array)

@@ -64,18 +64,22 @@ def _settled(
         if stale * _RATIO >= count or (stale and stored * (dim + 24) < _SMALL) or (strict and stored > count):
             start = place
         later += count
+    if segments and not segments[0].count:
+        start = 0  # the next takes the first place, and was not prepared for it
     due = parts[start:] + ([new] if new else [])
     return replace(state, segments=(*parts[:start], *([_rebuilt(state, due, start == 0, threads)] if due else [])))
 
 
 def _new_ids(state: Snapshot, given: Any, count: int) -> Any:
+    if isinstance(given, set | frozenset):
+        raise TypeError("ids must be in the order of the vectors, and a set has no order. Pass a list.")
     if given is not None:
         ids = as_ids(given)
         if len(ids) != count:
             raise ValueError(f"There are {count} vectors but {len(ids)} ids.")
         require_distinct(ids)
         return ids
-    if state.id_kind == "strings":
+    if state.id_kind == "strings" and count:
         raise ValueError("This index's ids are strings, so new rows need ids.")
     if state.next_id + count - 1 > LARGEST_ID:
         raise ValueError(f"Automatic ids would pass {LARGEST_ID}. Give the new rows ids.")
@@ -89,8 +93,7 @@ def _with_columns(state: Snapshot, table: Any, count: int) -> tuple[Snapshot, An
     old = state.blank_metadata().schema if state.has_metadata else None
     schema = old if table is None else joint_schema(old, table.schema)
     if old is None or schema != old:
-        tables = [conform(segment.metadata, len(segment.ids), schema) for segment in state.segments]
-        segments = tuple(replace(s, read_metadata=lambda t=t: t) for s, t in zip(state.segments, tables, strict=True))
+        segments = tuple(s.with_metadata(conform(s.metadata, len(s.ids), schema)) for s in state.segments)
         blank = conform(None, 0, schema)
         state = replace(state, segments=segments, has_metadata=True, blank_metadata=lambda: blank)
     return state, conform(table, count, schema)
@@ -109,7 +112,8 @@ def _with_type(state: Snapshot, matrix: np.ndarray) -> Snapshot:
         for dtype in (matrix.dtype, old.array.dtype):
             if dtype.kind in "iu" and dtype.itemsize == 8:
                 raise TypeError(
-                    f"Signatures of type {matrix.dtype} cannot join ones of {old.array.dtype} exactly. Convert them first."
+                    f"Signatures of type {matrix.dtype} cannot join ones of {old.array.dtype} exactly. "
+                    "Convert them first."
                 )
     return replace(state, blank=Values(np.empty((0, matrix.shape[1]), state.settings.dtype or widest)))
 
@@ -155,9 +159,15 @@ def removed(state: Snapshot, ids: Any, where: Any, threads: int) -> Snapshot:
         raise ValueError("remove needs ids or where=. To remove everything, pass index.ids.")
     rows = None if ids is None else state.require(ids)
     if where is not None:
-        if isinstance(where, dict | list | tuple) and not any(where):
-            raise ValueError("The filter is empty, and would remove every row. To do that, pass index.ids.")
-        matching = np.flatnonzero(np.concatenate([np.zeros(0, bool), *(mask for mask, _ in state.matching(where))]))
+        from nearbound.index.filters import filter_key
+
+        if isinstance(key := filter_key(where), tuple) and not all(key):
+            raise ValueError(
+                "The filter, or one of its alternatives, is empty and would remove every row. "
+                "To do that, pass index.ids."
+            )
+        masks = (mask for mask, _ in state.matching(where, key))
+        matching = np.flatnonzero(np.concatenate([np.zeros(0, bool), *masks]))
         rows = matching if rows is None else np.intersect1d(rows, matching)
     assert rows is not None
     return _settled(state, _without(state, rows), None, threads) if len(rows) else state

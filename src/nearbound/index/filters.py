@@ -1,7 +1,10 @@
 """`where=` filters: reading them, recognising a repeated one, and finding the rows that they match."""
 
+import contextlib
+import math
 import pickle
 from collections.abc import Hashable, Mapping
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -39,11 +42,14 @@ def _condition(given: Any) -> Condition:
 
 
 def filter_key(where: Any) -> Hashable:
-    """Equal for equal filters. Unless `where` is an expression, it lists alternatives, each of conditions that all hold."""
+    """Equal for equal filters. Except for an expression, it lists alternatives, each of conditions that all hold."""
     if type(where) is dict or isinstance(where, Mapping):
         return (tuple([(name, "in", _frozen_value(value)) for name, value in where.items()]),)
     if isinstance(where, pc.Expression):
-        return pickle.dumps(where)  # never loaded; its text would leave out the middle of a long list
+        try:
+            return pickle.dumps(where)  # never loaded; its text would leave out the middle of a long list
+        except pa.ArrowException:
+            return object()  # as for a field given by position: equal to no other, so evaluated each time
     if not isinstance(where, list | tuple):
         raise TypeError(f"where must be {_SHAPES}, not {where!r}.")
     if where and isinstance(where[0], str):
@@ -52,33 +58,58 @@ def filter_key(where: Any) -> Hashable:
     return tuple(tuple(map(_condition, part)) for part in (where if where and nested else [where]))
 
 
-def _as_column_values(values: tuple, kind: pa.DataType) -> pa.Array:
-    """Text is read as the column's type, so that "2020" and "2020-01-31" work from a command line."""
-    array = pa.array([value for value in values if value is not None])
-    if pa.types.is_string(array.type) and not pa.types.is_binary(kind):
-        for target in (kind, pa.float64()) if pa.types.is_integer(kind) else (kind,):
-            try:
-                return array.cast(target)
-            except pa.ArrowInvalid:
-                if not pa.types.is_integer(target):
-                    raise
-    if pa.types.is_large_string(kind) and len(array):
-        raise pa.ArrowTypeError("put it in quotes")
-    # 0.1 means the float32 that 0.1 was stored as.
-    return (
-        array.cast(kind, safe=False)
-        if not len(array) or (pa.types.is_floating(kind) and pa.types.is_floating(array.type))
-        else array
-    )
+def _number(value: Any) -> Any:
+    """Text is read as a number, so that "2020" works from a command line."""
+    if isinstance(value, str):
+        with contextlib.suppress(ValueError):
+            return int(value)
+        return float(value)
+    if not isinstance(value, int | float | Decimal):
+        raise TypeError("give a number")
+    return value
+
+
+def _integers(numbers: list, operator: str, kind: pa.DataType) -> tuple[str, pa.Array]:
+    """The same test in the column's own type. Arrow would go through floats, which cannot hold every integer."""
+    limits = np.iinfo(str(kind))
+    if operator not in _COMPARISONS:
+        return operator, pa.array([int(n) for n in numbers if limits.min <= n <= limits.max and n == int(n)], kind)
+    (number,) = numbers
+    if limits.min <= number <= limits.max:
+        return operator, pa.array([math.ceil(number) if operator in ("<", ">=") else math.floor(number)], kind)
+    always = number > limits.max if operator in ("<", "<=") else number < limits.min
+    return ">=" if always else "<", pa.array([limits.min], kind)
+
+
+def _in_column_terms(operator: str, values: list, kind: pa.DataType) -> tuple[str, pa.Array]:
+    if pa.types.is_integer(kind):
+        return _integers(list(map(_number, values)), operator, kind)
+    if pa.types.is_floating(kind):
+        floats = [float(_number(value)) for value in values]
+        if operator not in _COMPARISONS:  # Arrow's sets go by bits, so NaN would equal itself and -0 differ from 0
+            floats = [n for n in floats if not math.isnan(n)] + [0.0, -0.0] * (0 in floats)
+        # 0.1 means the float32 that it was stored as, but 1e300 does not mean infinity.
+        given = pa.array(floats, pa.float64())
+        rounded = given.cast(kind, safe=False)
+        return operator, pc.if_else(pc.is_inf(rounded), given, rounded) if np.isinf(rounded).any() else rounded
+    array = pa.array(np.array(values) if values and isinstance(values[0], np.datetime64) else values)
+    if pa.types.is_large_string(kind) and values and not pa.types.is_string(array.type):
+        raise TypeError("put it in quotes")
+    if pa.types.is_boolean(kind) and all(value in (0, 1) for value in values):
+        return operator, array.cast(kind)
+    return operator, array.cast(kind) if not values or pa.types.is_string(array.type) else array
 
 
 def _test(cells: pa.ChunkedArray, operator: str, values: tuple) -> np.ndarray:
     """Which cells meet a comparison, or are among the values."""
     if pa.types.is_null(cells.type):
         return np.full(len(cells), None in values)
-    wanted = _as_column_values(values, cells.type)
+    operator, wanted = _in_column_terms(operator, [value for value in values if value is not None], cells.type)
     if operator in _COMPARISONS:
         return _true(_COMPARISONS[operator](cells, wanted[0]))
+    if len(wanted) > 1 and wanted.type != cells.type:  # a set would round where == tells values apart, or refuses
+        converted = wanted.cast(cells.type, safe=False)
+        wanted = converted.filter(pc.equal(converted, wanted))
     found = _true(pc.equal(cells, wanted[0]) if len(wanted) == 1 else pc.is_in(cells, value_set=wanted))
     return found | _true(cells.is_null()) if None in values else found
 
@@ -100,7 +131,7 @@ def _meets(table: pa.Table, condition: Condition) -> np.ndarray:
             found[np.asarray(pc.list_parent_indices(whole))[_test(whole.flatten(), operator, values)]] = True
         else:
             found = _test(cells, operator, values)
-    except (pa.ArrowException, OverflowError) as error:
+    except (pa.ArrowException, ArithmeticError, TypeError, ValueError) as error:
         raise ValueError(
             f"Column {name!r} holds {cells.type}, which cannot be compared with {value!r}: {error}"
         ) from None

@@ -1,10 +1,11 @@
 """The ids of one segment's rows: all integers or all strings."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
+
+from nearbound.index.lazy import lazy
 
 LARGEST_ID = 2**63 - 1
 
@@ -23,7 +24,7 @@ class IntegerIds:
             isinstance(ids, np.ndarray)
             and len(ids)
             and int(ids[-1]) - int(ids[0]) == len(ids) - 1
-            and (np.diff(ids) == 1).all()
+            and (len(ids) < 3 or (ids[1:] > ids[:-1]).all())
         ):
             ids = range(int(ids[0]), int(ids[-1]) + 1)
         self.stored = ids
@@ -40,9 +41,9 @@ class IntegerIds:
         ids = self.stored
         if type(ids) is range:
             return rows + ids.start if ids.start else rows
-        return ids.take(rows)  # type: ignore[union-attr]
+        return ids.take(rows)
 
-    @cached_property
+    @lazy
     def _sorted(self) -> tuple[np.ndarray, np.ndarray]:
         order = np.argsort(self.stored)
         return np.take(self.stored, order), order
@@ -67,7 +68,7 @@ class StringIds:
     def __len__(self) -> int:
         return len(self._encoded[0]) - 1 if self._encoded else len(self._objects)  # type: ignore[arg-type]
 
-    @cached_property
+    @lazy
     def nbytes(self) -> int:
         return sum(part.nbytes for part in self.encoded())
 
@@ -97,7 +98,7 @@ class StringIds:
             self._all().take(rows) if self._decoded > len(self) // 8 else self._decode(rows.ravel()).reshape(rows.shape)
         )
 
-    @cached_property
+    @lazy
     def _rows(self) -> dict[str, int]:
         return dict(zip(self._all().tolist(), range(len(self)), strict=True))
 

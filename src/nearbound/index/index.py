@@ -185,7 +185,7 @@ class Index:
         recall: float | None = None,
         threads: int | None = None,
     ) -> Any:
-        """Find the rows whose distance is at most `radius`: `Neighbors` for one query, and a list of them for a batch."""
+        """Find the rows whose distance is at most `radius`: `Neighbors` for one query, and a list for a batch."""
         if isinstance(radius, bool) or not isinstance(radius, Real) or math.isnan(radius):
             raise ValueError(f"radius must be a number, not {radius!r}.")
         state, given, workers = self._state, as_array(queries, "queries"), self._workers(threads)
@@ -271,7 +271,7 @@ class Index:
         return gone
 
     def compact(self) -> None:
-        """Refit now, which gives the speed and size of a fresh build. The index also does this by itself as it changes."""
+        """Refit now, for the speed and size of a fresh build. The index also does this by itself as it changes."""
         self._change(changes.compacted)
 
     # Looking inside
@@ -303,7 +303,7 @@ class Index:
 
     @property
     def notes(self) -> dict[str, Any]:
-        """Yours to fill with anything that JSON can hold, such as the embedding model's name. It is saved with the index."""
+        """Yours to fill with what JSON can hold, such as the embedding model's name. It is saved with the index."""
         return self._state.notes
 
     @property

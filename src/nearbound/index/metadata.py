@@ -1,5 +1,7 @@
 """Users' metadata as Arrow tables. Imported only when there is some."""
 
+import contextlib
+import reprlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,15 +12,22 @@ _ARROW_ERRORS = (pa.ArrowException, OverflowError, TypeError, ValueError)
 
 
 def _plain_type(kind: pa.DataType) -> pa.DataType:
-    """One Arrow type for each kind of value, whichever library it came from."""
-    if pa.types.is_dictionary(kind):
+    """One Arrow type for each kind of value, whichever library it came from.
+
+    Dictionaries and views must go at every depth: they would keep the values of removed rows.
+    """
+    if pa.types.is_dictionary(kind) or pa.types.is_run_end_encoded(kind):
         return _plain_type(kind.value_type)
     if kind in (pa.string(), pa.string_view()):
         return pa.large_string()
     if kind in (pa.binary(), pa.binary_view()):
         return pa.large_binary()
-    if is_list(kind):
+    if is_list(kind) or pa.types.is_list_view(kind) or pa.types.is_large_list_view(kind):
         return pa.large_list(_plain_type(kind.value_type))
+    if pa.types.is_struct(kind):
+        return pa.struct([(field.name, _plain_type(field.type)) for field in kind])
+    if pa.types.is_map(kind):
+        return pa.map_(_plain_type(kind.key_type), _plain_type(kind.item_type))
     return pa.float32() if kind == pa.float16() else kind
 
 
@@ -26,18 +35,26 @@ def is_list(kind: pa.DataType) -> bool:
     return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
 
 
+def _plain(cells: Any) -> Any:
+    kind = _plain_type(cells.type)
+    if "list_view" not in str(cells.type) and "run_end" not in str(cells.type):  # Arrow's casts of these are unsound
+        with contextlib.suppress(pa.ArrowNotImplementedError):
+            return cells.cast(kind)
+    return pa.array(cells.to_pylist(), kind)
+
+
 def _column(name: Any, cells: Any) -> pa.Array:
     if not isinstance(name, str):
         raise TypeError(f"Metadata columns need text names, not {name!r}.")
-    if isinstance(cells, str | bytes | Mapping) or not hasattr(cells, "__len__"):
-        raise TypeError(f"Metadata column {name!r} must hold a value for each row, but is {cells!r}.")
+    if isinstance(cells, str | bytes | Mapping | set | frozenset) or not hasattr(cells, "__len__"):
+        raise TypeError(f"Metadata column {name!r} must list a value for each row, but is {reprlib.repr(cells)}.")
     try:
         if hasattr(cells, "to_arrow"):
             cells = cells.to_arrow()
         if not isinstance(cells, pa.Array | pa.ChunkedArray):
             cells = pa.array(cells.tolist() if isinstance(cells, np.ndarray) and cells.ndim > 1 else cells)
         # Joining pieces copies them, so that later edits to a NumPy array behind them change nothing.
-        pieces = getattr(cells := cells.cast(_plain_type(cells.type)), "chunks", [cells])
+        pieces = getattr(cells := _plain(cells), "chunks", [cells])
         return pa.concat_arrays([*pieces, pa.nulls(0, cells.type)])
     except _ARROW_ERRORS as error:
         raise TypeError(f"Metadata column {name!r} must hold values of one type: {error}") from None
@@ -75,7 +92,10 @@ def joint_schema(old: pa.Schema | None, new: pa.Schema) -> pa.Schema:
         return new
     for name in set(old.names) & set(new.names):
         try:
-            pa.unify_schemas([pa.schema([side.field(name)]) for side in (old, new)], promote_options="permissive")
+            sides = [pa.schema([side.field(name)]) for side in (old, new)]
+            joint = pa.unify_schemas(sides, promote_options="permissive")
+            if str(joint.types).count("string") < max(str(side.types).count("string") for side in sides):
+                raise TypeError  # Arrow would turn the text into bytes
         except _ARROW_ERRORS:
             raise TypeError(
                 f"Metadata column {name!r} holds {old.field(name).type}, so {new.field(name).type} cannot be added."

@@ -1,6 +1,7 @@
 """Turns a snapshot into a manifest and arrays, and back. docs/file-format.md lists what is stored."""
 
 import dataclasses
+import json
 from functools import cache, partial
 from typing import Any, BinaryIO
 
@@ -98,6 +99,13 @@ class _Writer:
         }
 
 
+def _checked_notes(notes: dict) -> dict:
+    try:
+        return json.loads(json.dumps(notes))
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"index.notes must hold only what JSON can: {error}.") from None
+
+
 def write_snapshot(file: BinaryIO, state: Snapshot) -> None:
     writer, (metric, recall, method, dtype, seed) = _Writer(), state.settings
     manifest = {
@@ -110,7 +118,7 @@ def write_snapshot(file: BinaryIO, state: Snapshot) -> None:
         "seed": seed,
         "id_kind": state.id_kind,
         "next_id": state.next_id,
-        "notes": state.notes,
+        "notes": _checked_notes(state.notes),
         "blank": None if state.blank is None else writer.values("blank", state.blank),
         "columns": writer.table("columns", state.blank_metadata()),
         "samples": None if state.samples is None else writer.values("samples", state.samples),
@@ -148,7 +156,7 @@ def _tree(container: Container, item: Any, known: dict[str, Any]) -> Any:
     if "pairs" in item:
         return {key: _tree(container, value, known) for key, value in item["pairs"]}
     if "record" in item:
-        kind = next(kind for kind in _RECORDS if kind.__name__ == item["record"])
+        kind = {kind.__name__: kind for kind in _RECORDS}[item["record"]]
         known[item["name"]] = kind(**{name: _tree(container, part, known) for name, part in item["fields"].items()})
         return known[item["name"]]
     name = item.get("own") or item.get("same") or item["block"]
@@ -181,6 +189,15 @@ def read_snapshot(container: Container) -> Snapshot:
         )
     later = (".values", ".metadata", *(ending for endings in _CHECKED_LATER.values() for ending in endings))
     container.verify(block for block in container.arrays if not block.endswith(later))
+    try:
+        return _snapshot(container, manifest)
+    except (KeyError, TypeError, ValueError) as error:  # the checksums hold, so this is as it was written
+        raise BadFile(
+            f"{container.name} holds something that this release does not know ({error}). Upgrade nearbound."
+        ) from error
+
+
+def _snapshot(container: Container, manifest: dict) -> Snapshot:
     metric, dtype = find_metric(manifest["metric"], manifest["p"]), manifest["dtype"] and np.dtype(manifest["dtype"])
     return Snapshot(
         Settings(metric, manifest["recall"], manifest["method"], dtype, manifest["seed"]),

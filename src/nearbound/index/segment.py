@@ -1,17 +1,37 @@
 """A run of stored rows that never changes, with what was built to search it."""
 
+import itertools
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from nearbound.index.ids import Ids
-from nearbound.index.searchers import Searcher, restricted
+from nearbound.index.lazy import lazy
+from nearbound.index.searchers import Searcher, SomeRows, restricted
 from nearbound.stores.values import Values
 
 _MOST_FILTERS = 64
+_uses = itertools.count()
+
+
+class _Recent(dict):
+    """What was found for the filters used last. An entry is refreshed in place, or another thread would miss it."""
+
+    def recall(self, key: Hashable) -> Any:
+        if (entry := self.get(key)) is None:
+            return None
+        entry[0] = next(_uses)
+        return entry[1]
+
+    def remember(self, key: Hashable, found: Any) -> None:
+        self[key] = [next(_uses), found]
+        for old, _ in self.newest_first()[_MOST_FILTERS:]:
+            self.pop(old, None)
+
+    def newest_first(self) -> list[tuple[Hashable, Any]]:
+        return [(key, entry[1]) for key, entry in sorted(self.copy().items(), key=lambda item: -item[1][0])]
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,21 +42,22 @@ class Segment:
     ids: Ids
     read_metadata: Callable[[], Any]  # an Arrow table or None; a file's is checked on first use
     live: np.ndarray | None = None
-    _filters: dict[Hashable, Any] = field(default_factory=dict, init=False)
+    _matches: _Recent = field(default_factory=_Recent)  # masks over all rows, so they outlast a removal
+    _filters: _Recent = field(default_factory=_Recent, init=False)
 
     @property
     def values(self) -> Values:
         return self.whole.values
 
-    @cached_property
+    @lazy
     def metadata(self) -> Any:
         return self.read_metadata()
 
-    @cached_property
+    @lazy
     def searcher(self) -> Any:
         return self.whole if self.live is None else restricted(self.whole, self.live)
 
-    @cached_property
+    @lazy
     def count(self) -> int:
         return len(self.ids) if self.live is None else int(np.count_nonzero(self.live))
 
@@ -55,23 +76,26 @@ class Segment:
         live[rows] = False
         return replace(self, live=live)
 
+    def with_metadata(self, table: Any) -> "Segment":
+        return Segment(self.whole, self.ids, lambda: table, self.live)
+
     def filtered(self, where: Any, key: Hashable) -> tuple[np.ndarray, Any]:
         """The live rows that match, as a mask and as a searcher. Recent filters are remembered."""
-        found = self._filters.pop(key, None)
+        found = self._filters.recall(key)
         if found is None:
-            from nearbound.index.filters import matches
+            if (allowed := self._matches.recall(key)) is None:
+                from nearbound.index.filters import matches
 
-            allowed = matches(self.metadata, len(self.ids), where, key)
+                self._matches.remember(key, allowed := matches(self.metadata, len(self.ids), where, key))
             allowed = allowed if self.live is None else allowed & self.live
-            found = allowed, restricted(self.whole, allowed)
             self._make_room()
-        self._filters[key] = found
+            self._filters.remember(key, found := (allowed, restricted(self.whole, allowed)))
         return found
 
     def _make_room(self) -> None:
-        """A remembered filter can hold its own copy of its rows' codes, so keep those to about twice the segment's."""
+        """A searcher can hold its own copy of its rows' codes, so keep those to about twice the segment's."""
         held = 0
-        for age, (key, (_, searcher)) in enumerate(reversed(list(self._filters.copy().items()))):
-            held += searcher.count
-            if age >= _MOST_FILTERS or held > 2 * len(self.ids):
+        for key, (_, searcher) in self._filters.newest_first():
+            held += searcher.count if isinstance(searcher, SomeRows) else 0
+            if held > 2 * len(self.ids):
                 self._filters.pop(key, None)

@@ -3,20 +3,30 @@
 A snapshot never changes. A search uses the one that it started with, and a change swaps in a new one.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, partial
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from nearbound.index.ids import MissingId, as_ids
+from nearbound.index.lazy import lazy
 from nearbound.index.neighbors import Neighbors
 from nearbound.index.searchers import Found, MostRows, SomeRows
 from nearbound.index.segment import Segment
 from nearbound.methods.batches import require_room
 from nearbound.metrics.base import Metric
 from nearbound.stores.values import Values
+
+
+@cache
+def _filters() -> Any:
+    """It imports PyArrow, so it waits for the first filter. An import statement would cost every search."""
+    from nearbound.index import filters
+
+    return filters
 
 
 class Settings(NamedTuple):
@@ -43,8 +53,16 @@ class View:
         return _merged(found, k) if found else (np.empty((len(queries), 0), np.int64), np.empty((len(queries), 0)))
 
     def one(self, query: np.ndarray, k: int, recall: float, threads: int | None) -> Found | None:
-        found = [(first, part.one(query, min(k, part.count), recall, threads)) for first, part in self.parts]
-        return _merged([(first, *answer) for first, answer in found], k) if found and all(a for _, a in found) else None
+        best = None
+        for first, part in self.parts:
+            found = part.one(query, min(k, part.count), recall, threads)
+            if found is None:
+                return None
+            if best is None:
+                best = (found[0] + first, found[1]) if first else found
+            elif len(best[1]) < k or found[1][0] < best[1][-1]:  # a small segment seldom has anything to add
+                best = _merged([(0, *best), (first, *found)], k)
+        return best
 
     def within(self, queries: Values, radius: float, recall: float, threads: int) -> list[Found]:
         found = [(first, part.within(queries, radius, recall, threads)) for first, part in self.parts]
@@ -53,11 +71,12 @@ class View:
         return [_merged([(first, *lists[n]) for first, lists in found], None) for n in range(len(queries))]
 
 
-def _merged(found: list[tuple[int, np.ndarray, np.ndarray]], k: int | None) -> Found:
+def _merged(found: list[tuple], k: int | None) -> Found:
+    """Each item is a part's first row, and the rows and distances that it found."""
     if len(found) == 1:
         first, rows, distances = found[0]
         return rows + first if first else rows, distances
-    rows = np.concatenate([rows + first for first, rows, _ in found], axis=-1)
+    rows = np.concatenate([rows + first if first else rows for first, rows, _ in found], axis=-1)
     distances = np.concatenate([distances for *_, distances in found], axis=-1)
     order = distances.argsort(axis=-1, kind="stable")[..., :k]  # stable, so ties go to the earlier segment
     if order.ndim == 2:
@@ -77,28 +96,29 @@ class Snapshot:
     notes: dict[str, Any] = field(default_factory=dict)  # shared by all snapshots of one index
     samples: Values | None = None  # the user's calibration queries, used again at every refit
 
-    @cached_property
+    @lazy
     def firsts(self) -> list[int]:
         """Each segment's first row, and then the number of rows, removed ones included."""
-        return np.cumsum([0, *(len(segment.ids) for segment in self.segments)]).tolist()
+        return list(accumulate((len(segment.ids) for segment in self.segments), initial=0))
 
-    @cached_property
+    @lazy
     def count(self) -> int:
         return sum(segment.count for segment in self.segments)
 
-    @cached_property
+    @lazy
     def everything(self) -> View:
         return View([(first, segment.searcher) for first, segment in zip(self.firsts, self.segments, strict=False)])
 
-    @cached_property
+    @lazy
     def lone_shapes(self) -> tuple[tuple[int, ...], ...]:
         """The shapes in which one query can come."""
         return () if self.blank is None else ((self.blank.dim,), (1, self.blank.dim))
 
     def neighbors(self, rows: np.ndarray, distances: np.ndarray) -> Neighbors:
+        ids = self.ids_at(rows)
         if self.has_metadata:
-            return Neighbors(self.ids_at(rows.copy()), distances, self.settings.metric, self, rows)
-        return Neighbors(self.ids_at(rows), distances, self.settings.metric)
+            return Neighbors(ids, distances, self.settings.metric, self, rows.copy() if ids is rows else rows)
+        return Neighbors(ids, distances, self.settings.metric)
 
     def locality_order(self, rows: np.ndarray) -> np.ndarray:
         """An order for these rows as queries that keeps similar ones together, so that they share what they read."""
@@ -122,13 +142,10 @@ class Snapshot:
         parts = (segment.live_rows() + first for first, segment in zip(self.firsts, self.segments, strict=False))
         return np.concatenate([np.empty(0, np.int64), *parts])
 
-    def ids_at(self, rows: np.ndarray) -> np.ndarray:
-        if len(self.segments) == 1:
-            return self.segments[0].ids.take(rows)
-        ids = np.empty(rows.shape, object if self.id_kind == "strings" else np.int64)
-        for segment, inside, own in self._each(rows):
-            ids[inside] = segment.ids.take(own)
-        return ids
+    @lazy
+    def ids_at(self) -> Callable[[np.ndarray], np.ndarray]:
+        """Gives the ids of rows, and may return the same array."""
+        return self.segments[0].ids.take if len(self.segments) == 1 else partial(_ids_at, self.segments, self.id_kind)
 
     def values_at(self, rows: np.ndarray, dtype: Any = None) -> Values:
         assert self.blank is not None
@@ -175,11 +192,10 @@ class Snapshot:
             raise MissingId(f"The id {missing[0]!r} is not in the index{others}.")
         return rows
 
-    def matching(self, where: Any) -> list[tuple[np.ndarray, Any]]:
-        """Each segment's mask and searcher for a filter."""
-        from nearbound.index import filters
-
-        key = filters.filter_key(where)
+    def matching(self, where: Any, key: Any = None) -> list[tuple[np.ndarray, Any]]:
+        """Each segment's mask and searcher for a filter. Reading one can use up an iterator, so pass on its `key`."""
+        filters = _filters()
+        key = filters.filter_key(where) if key is None else key
         if not self.segments and self.has_metadata:
             filters.matches(self.blank_metadata(), 0, where, key)  # a wrong column is an error here too
         return [segment.filtered(where, key) for segment in self.segments]
@@ -198,6 +214,19 @@ class Snapshot:
                 _except(searcher, rows) if only is None else SomeRows(segment.whole, rows.astype(np.int32))
             )
         return View(list(zip(self.firsts, searchers, strict=False)))
+
+
+def _ids_at(segments: tuple[Segment, ...], kind: str | None, rows: np.ndarray) -> np.ndarray:
+    """Most rows lie in the first segment, so all are looked up there, and the few past its end are mended."""
+    if not segments:
+        return np.empty(rows.shape, object if kind == "strings" else np.int64)
+    size = len(segments[0].ids)
+    later = rows >= size
+    if not np.count_nonzero(later):
+        return segments[0].ids.take(rows)
+    ids = segments[0].ids.take(np.minimum(rows, size - 1))
+    ids[later] = _ids_at(segments[1:], kind, rows[later] - size)
+    return ids
 
 
 def _except(searcher: Any, hidden: np.ndarray) -> Any:

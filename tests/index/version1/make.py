@@ -1,0 +1,46 @@
+"""Makes the files in this folder, which every later release must open. Once released, they are never made again."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+
+import nearbound
+
+# name: rows, dimensions, and settings
+CASES = {
+    "plain": (60, 8, {"metric": "minkowski", "p": 3}),
+    "bits": (60, 70, {"metric": "jaccard"}),
+    "grid": (300, 8, {"metric": "manhattan", "method": "scan"}),
+    "areas": (300, 8, {"metric": "ts-ss", "method": "scan"}),
+    "scan": (8192, 8, {"metric": "euclidean"}),
+    "levels": (4096, 48, {"metric": "euclidean"}),
+    "partitions": (800, 16, {"metric": "cosine", "method": "partitions", "recall": 0.9}),
+    "graph": (600, 16, {"metric": "euclidean", "method": "graph", "recall": 0.9}),
+}
+
+
+def make(name: str, folder: Path) -> dict:
+    """Save one index, and return what it must answer."""
+    (count, dim, settings), random = CASES[name], np.random.default_rng(0)
+    rows = random.normal(size=(count + 45, dim)) * 30
+    if name == "levels":  # levels pay where a few axes hold the variance, and rows lie in clusters
+        rows = random.normal(size=(count + 45, 8)) @ rows[:8] / 3
+    rows = rows.clip(-127, 127).astype(np.int8)
+    rows = rows > 0 if name == "bits" else rows
+    ids = {"plain": [f"{n:03}색" for n in range(count + 40)], "partitions": random.permutation(count + 40)}.get(name)
+    index = nearbound.Index(**settings)
+    for part in (slice(count), slice(count, count + 40)):
+        thirds = (np.arange(count + 40)[part] % 3).astype(np.int8)
+        index.add(rows[part], None if ids is None else ids[part], {"third": thirds})
+    if name == "partitions":
+        index.calibrate(rows[::4] + 0.5)
+    index.notes["name"] = name
+    index.save(folder / f"{name}.nearbound")
+    found = index.search(rows[-5:], 3, where={"third": [0, 1]}, recall=1.0)
+    return {"queries": rows[-5:].tolist(), "ids": found.ids.tolist(), "distances": found.distances.tolist()}
+
+
+if __name__ == "__main__":
+    here = Path(__file__).parent
+    (here / "answers.json").write_text(json.dumps({name: make(name, here) for name in CASES}) + "\n")
