@@ -18,7 +18,7 @@ def main() -> None:
     peers = list(CONTENDERS)[1:]
     rows = "; ".join(f"{suite}: {', '.join(table)}" for suite, table in run.SUITES.items())
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__, parents=[early])
-    parser.add_argument("suite", nargs="?", choices=[*run.SUITES, "data", "report"], help="default: both suites")
+    parser.add_argument("suite", nargs="?", choices=[*run.SUITES, "data", "report"], help="default: all suites")
     parser.add_argument("--sets", nargs="+", choices=SETS, help=f"default: {' '.join(STANDARD)}")
     parser.add_argument("--only", nargs="+", metavar="ROW", help=rows)
     parser.add_argument("--peers", nargs="*", choices=peers, default=peers, help="approximate peers; default: all")

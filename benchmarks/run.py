@@ -4,9 +4,9 @@ from argparse import Namespace
 from contextlib import closing, nullcontext
 from dataclasses import asdict
 
-from . import approximate, exact, machine, plots, results, sets, tables
+from . import approximate, exact, living, machine, plots, results, sets, tables
 
-SUITES = {"exact": exact.ROWS, "approximate": approximate.ROWS}
+SUITES = {"exact": exact.ROWS, "approximate": approximate.ROWS, "living": living.ROWS}
 
 
 def plan(suite: str, options: Namespace) -> dict[str, list[str]]:
@@ -14,7 +14,7 @@ def plan(suite: str, options: Namespace) -> dict[str, list[str]]:
     planned: dict[str, list[str]] = {}
     for key, row in SUITES[suite].items():
         if key in options.only if options.only else not (row.sets and options.sets):
-            for name in row.sets or options.sets or sets.STANDARD:
+            for name in row.sets or options.sets or (("wordnet",) if suite == "living" else sets.STANDARD):
                 planned.setdefault(name, []).append(key)
     return planned
 
@@ -30,6 +30,8 @@ def run_set(suite: str, name: str, keys: list[str], options: Namespace, instruct
     data, wrong = sets.load(name, options.rows), 0
     if suite == "exact":
         opened = nullcontext(exact.Bench(data, instructions))
+    elif suite == "living":
+        opened = closing(living.Bench(data))
     else:
         pythons = {"scann": options.scann_python} if options.scann_python else {}
         opened = closing(approximate.Bench(data, options.peers, pythons))
@@ -63,4 +65,4 @@ def main(options: Namespace, instructions: str) -> None:
     if not options.dry:
         report()
     if wrong:
-        raise SystemExit(f"{wrong} exact answers differ from the float64 truth")
+        raise SystemExit(f"{wrong} exact answers differ from the float64 truth, or saved files are not whole")
