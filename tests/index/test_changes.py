@@ -7,8 +7,10 @@ import pickle
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, date, datetime
 
 import numpy as np
+import pandas as pd
 import pytest
 from oracle import Truth, assert_identical
 from samples import embeddings
@@ -19,6 +21,7 @@ from nearbound.index.ids import StringIds
 
 ROWS = embeddings(3000, 8)
 TWO = ROWS[:2] + 1
+NOON = datetime(2020, 1, 1, 12)
 
 
 def described(count=3000, **settings):
@@ -37,7 +40,11 @@ def contents(index):
         (lambda index: index.add(TWO, ["new", "r7"]), "'r7' is already"),
         (lambda index: index.upsert(TWO, ["r7", "r7"]), "'r7' is given twice"),
         (lambda index: index.add(TWO, ["a"]), "2 vectors but 1 ids"),
-        (lambda index: index.add(TWO, {"a", "b"}), "set has no order"),
+        (lambda index: index.add(TWO, {"a", "b"}), "not a set"),
+        (lambda index: index.add(TWO, pd.Series([1, None], dtype="Int64")), "Item 1 of ids is missing"),
+        (lambda index: index.add(TWO, ["a", "b"], {"t": [date(2020, 1, 1), NOON]}), "'t'.*dates are mixed"),
+        (lambda index: index.add(TWO, ["a", "b"], {"t": [NOON, NOON.replace(tzinfo=UTC)]}), "'t'.*with a zone"),
+        (lambda index: index.add(TWO, ["a", "b"], {"t": ["a", b"b"]}), "'t'.*mixed with bytes"),
         (lambda index: index.add(TWO), "need ids"),
         (lambda index: index.add(TWO, [1, 2]), "are strings"),
         (lambda index: index.add(TWO, ["a", None]), "item 1 is None"),

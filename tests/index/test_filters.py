@@ -99,6 +99,16 @@ def test_numbers_compare_as_in_python_whatever_the_columns_type(dtype):
         assert matching(index, {"x": [value, 100]}) == [n for n, cell in enumerate(cells) if cell in (value, 100)]
 
 
+def test_text_without_a_zone_is_read_in_the_columns():
+    index = on_a_line({"t": pd.to_datetime(["2020-01-01 08:00", "2020-01-01 10:00"]).tz_localize("Asia/Seoul")}, 2)
+    assert matching(index, [("t", ">", "2020-01-01 09:00")]) == matching(index, {"t": "2020-01-01T01:00Z"}) == [1]
+
+
+def test_decimals_never_become_floats():
+    with pytest.raises(TypeError, match="'price' holds decimal"):
+        on_a_line(COLUMNS).add([0], metadata={"price": 0.5})
+
+
 def test_a_decimal_fraction_finds_the_float32_it_was_stored_as():
     assert matching(on_a_line({"x": np.float32([0.1, 0.2])}, 2), {"x": 0.1}) == [0]
 
@@ -143,6 +153,7 @@ CONTAINERS = {
     "arrow runs": lambda columns: {**columns, "lang": pc.run_end_encode(pa.array(columns["lang"]))},
     "arrow view": lambda columns: {**columns, "tags": pa.array(columns["tags"], pa.list_view(pa.string()))},
     "pandas": lambda columns: pd.DataFrame(columns, index=[9, 8, 7, 6, 5]).astype({"lang": "category"}),
+    "pandas records": lambda columns: pd.DataFrame(columns).to_dict("records"),
     "polars": lambda columns: pl.DataFrame(columns).cast({"lang": pl.Categorical}),
     "polars series": lambda columns: pl.DataFrame(columns).to_dict(),
 }

@@ -71,8 +71,8 @@ def _settled(
 
 
 def _new_ids(state: Snapshot, given: Any, count: int) -> Any:
-    if isinstance(given, set | frozenset):
-        raise TypeError("ids must be in the order of the vectors, and a set has no order. Pass a list.")
+    if isinstance(given, set | frozenset | dict):
+        raise TypeError(f"ids must be a list in the order of the vectors, not a {type(given).__name__}.")
     if given is not None:
         ids = as_ids(given)
         if len(ids) != count:

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nearbound.index.metadata import is_list
+from nearbound.index.metadata import as_arrow, is_list
 
 _COMPARISONS = {"<": pc.less, "<=": pc.less_equal, ">": pc.greater, ">=": pc.greater_equal}
 _MEMBERSHIPS = {"=": True, "==": True, "in": True, "!=": False, "not in": False}
@@ -92,9 +92,12 @@ def _in_column_terms(operator: str, values: list, kind: pa.DataType) -> tuple[st
         given = pa.array(floats, pa.float64())
         rounded = given.cast(kind, safe=False)
         return operator, pc.if_else(pc.is_inf(rounded), given, rounded) if np.isinf(rounded).any() else rounded
-    array = pa.array(np.array(values) if values and isinstance(values[0], np.datetime64) else values)
+    array = as_arrow(values)
     if pa.types.is_large_string(kind) and values and not pa.types.is_string(array.type):
         raise TypeError("put it in quotes")
+    if getattr(kind, "tz", None) and pa.types.is_string(array.type):
+        with contextlib.suppress(pa.ArrowInvalid):  # text that names no zone is in the column's
+            return operator, pc.assume_timezone(array.cast(pa.timestamp(kind.unit)), kind.tz)
     if pa.types.is_boolean(kind) and all(value in (0, 1) for value in values):
         return operator, array.cast(kind)
     return operator, array.cast(kind) if not values or pa.types.is_string(array.type) else array

@@ -124,6 +124,10 @@ def as_ids(given: Any, name: str = "ids") -> np.ndarray:
         array = np.atleast_1d(given)
         if array.ndim != 1:
             raise ValueError(f"{name} must be a flat list, not shape {array.shape}.")
+        # Tables turn integers with gaps into floats, which would hide where the gap is.
+        gaps = np.isnan(array) if array.dtype.kind == "f" else np.ma.getmask(array)
+        if np.any(gaps):
+            raise ValueError(f"Item {np.argmax(gaps)} of {name} is missing.")
         if array.dtype.kind == "i" or (array.dtype.kind == "u" and array.max(initial=0) <= LARGEST_ID):
             return array.astype(np.int64)
         given = given.to_pylist() if hasattr(given, "to_pylist") else array.tolist()

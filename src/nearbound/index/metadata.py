@@ -3,6 +3,7 @@
 import contextlib
 import reprlib
 from collections.abc import Mapping, Sequence
+from datetime import date, datetime
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,25 @@ def is_list(kind: pa.DataType) -> bool:
     return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
 
 
+def as_arrow(cells: Any) -> pa.Array:
+    """`pa.array`, less its silent conversions between kinds of value."""
+    if isinstance(cells, np.ndarray) and (cells.ndim > 1 or cells.dtype == object):
+        cells = cells.tolist()
+    if not isinstance(cells, list | tuple):
+        return pa.array(cells)
+    kinds = set(map(type, cells))
+    if kinds == {np.datetime64}:
+        return pa.array(np.array(cells))
+    text, times = (any(issubclass(kind, base) for kind in kinds) for base in (str, datetime))
+    if text and bytes in kinds:
+        raise TypeError("text is mixed with bytes")
+    if times and date in kinds:
+        raise TypeError("dates are mixed with times")
+    if times and len({cell.tzinfo is None for cell in cells if isinstance(cell, datetime) and cell == cell}) > 1:
+        raise TypeError("times with a zone are mixed with times without")
+    return pa.array(cells, from_pandas=text or times)  # pandas leaves NaN and NaT in their gaps
+
+
 def _plain(cells: Any) -> Any:
     kind = _plain_type(cells.type)
     if "list_view" not in str(cells.type) and "run_end" not in str(cells.type):  # Arrow's casts of these are unsound
@@ -52,7 +72,7 @@ def _column(name: Any, cells: Any) -> pa.Array:
         if hasattr(cells, "to_arrow"):
             cells = cells.to_arrow()
         if not isinstance(cells, pa.Array | pa.ChunkedArray):
-            cells = pa.array(cells.tolist() if isinstance(cells, np.ndarray) and cells.ndim > 1 else cells)
+            cells = as_arrow(cells)
         # Joining pieces copies them, so that later edits to a NumPy array behind them change nothing.
         pieces = getattr(cells := _plain(cells), "chunks", [cells])
         return pa.concat_arrays([*pieces, pa.nulls(0, cells.type)])
@@ -94,8 +114,9 @@ def joint_schema(old: pa.Schema | None, new: pa.Schema) -> pa.Schema:
         try:
             sides = [pa.schema([side.field(name)]) for side in (old, new)]
             joint = pa.unify_schemas(sides, promote_options="permissive")
-            if str(joint.types).count("string") < max(str(side.types).count("string") for side in sides):
-                raise TypeError  # Arrow would turn the text into bytes
+            for kept in ("string", "decimal"):  # Arrow would turn them into bytes and floats
+                if str(joint.types).count(kept) < max(str(side.types).count(kept) for side in sides):
+                    raise TypeError
         except _ARROW_ERRORS:
             raise TypeError(
                 f"Metadata column {name!r} holds {old.field(name).type}, so {new.field(name).type} cannot be added."

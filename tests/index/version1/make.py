@@ -1,7 +1,9 @@
 """Makes the files in this folder, which every later release must open. Once released, they are never made again."""
 
 import json
+from contextlib import nullcontext
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 
@@ -14,25 +16,28 @@ CASES = {
     "grid": (300, 8, {"metric": "manhattan", "method": "scan"}),
     "areas": (300, 8, {"metric": "ts-ss", "method": "scan"}),
     "scan": (8192, 8, {"metric": "euclidean"}),
-    "levels": (4096, 48, {"metric": "euclidean"}),
+    "levels": (600, 48, {"metric": "euclidean"}),
     "partitions": (800, 16, {"metric": "cosine", "method": "partitions", "recall": 0.9}),
     "graph": (600, 16, {"metric": "euclidean", "method": "graph", "recall": 0.9}),
 }
 
 
+def with_levels(frame, values, *_):
+    """Levels pay only on more rows than a small file holds, so here they are imposed."""
+    return frame.with_levels([0, 16, 32, 48], np.linalg.svd(values.array.astype(float))[2].T)
+
+
 def make(name: str, folder: Path) -> dict:
     """Save one index, and return what it must answer."""
     (count, dim, settings), random = CASES[name], np.random.default_rng(0)
-    rows = random.normal(size=(count + 45, dim)) * 30
-    if name == "levels":  # levels pay where a few axes hold the variance, and rows lie in clusters
-        rows = random.normal(size=(count + 45, 8)) @ rows[:8] / 3
-    rows = rows.clip(-127, 127).astype(np.int8)
+    rows = (random.normal(size=(count + 45, dim)) * 30).clip(-127, 127).astype(np.int8)
     rows = rows > 0 if name == "bits" else rows
     ids = {"plain": [f"{n:03}색" for n in range(count + 40)], "partitions": random.permutation(count + 40)}.get(name)
     index = nearbound.Index(**settings)
     for part in (slice(count), slice(count, count + 40)):
         thirds = (np.arange(count + 40)[part] % 3).astype(np.int8)
-        index.add(rows[part], None if ids is None else ids[part], {"third": thirds})
+        with patch("nearbound.methods.scan.choose_levels", with_levels) if name == "levels" else nullcontext():
+            index.add(rows[part], None if ids is None else ids[part], {"third": thirds})
     if name == "partitions":
         index.calibrate(rows[::4] + 0.5)
     index.notes["name"] = name
