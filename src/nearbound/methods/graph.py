@@ -48,10 +48,19 @@ _UNUSUAL = 0.05  # the share of ordinary queries that walk twice
 @kernel
 def _fill_twins(twins: Any, fingerprints: Any, nodes: Any) -> None:
     for n in range(len(nodes)):
-        slot = twin_slot(twins, fingerprints[n])
-        while twins[slot] >= 0:
-            slot = slot + 1 if slot + 1 < len(twins) else 0
-        twins[slot] = nodes[n]
+        slot, bits = twin_slot(twins, fingerprints[n])
+        twins[slot] = bits | nodes[n]
+
+
+def _link_copies(edges: np.ndarray, fingerprints: np.ndarray) -> None:
+    """Pruning keeps one of many equal rows. A ring through them lets a walk collect them all."""
+    order = np.argsort(fingerprints, kind="stable")
+    _, starts, sizes = np.unique(fingerprints[order], return_index=True, return_counts=True)
+    following = np.arange(1, len(order) + 1)
+    following[starts + sizes - 1] = starts
+    nodes, others = (order[places[np.repeat(sizes > 1, sizes)]] for places in (np.arange(len(order)), following))
+    missing = ~(edges[nodes] == others[:, None]).any(axis=1)
+    edges[nodes[missing], -1] = others[missing]
 
 
 @kernel
@@ -119,7 +128,7 @@ class Graph(Method):
         )
         if routing_geometry(exact.metric) is not exact.metric.geometry or clustering.frame.products:
             lists = replace(clustering, frame=frame).lists(aligned=True)
-            scan = Scan.over(PlainScan(values, stand_in), frame, lists.rows, lists, threads)
+            scan = Scan.over(PlainScan(Values(values.unpacked()), stand_in), frame, lists.rows, lists, threads)
             partitions = replace(partitions, exact=scan, lists=lists)
 
         labels, _, costs, fingerprints = (column[rows] for column in clustering.assigned)
@@ -133,6 +142,7 @@ class Graph(Method):
         partitions = partitions.only(settled)
         searched = exact.only(settled) if clustering.frame.products else partitions.exact
         connect(partitions, nibbles, rows, settled[rows], edges, threads)
+        _link_copies(edges, fingerprints)
         central = _central_nodes(labels, np.where(settled[rows], costs, np.inf))
         _link_hubs(edges[len(rows) :], len(rows), central, fine, coarse, stand_in)
         if clustering.frame.products:
@@ -140,10 +150,10 @@ class Graph(Method):
                 frame=clustering.frame, terms=frozen(nibbles.terms * np.array([1, 0], np.float32))
             )
 
-        twins = np.full(3 * len(rows), -1, np.int32)
+        twins = np.full(2 * len(rows), -1, np.int64)
         _fill_twins(twins, *np.unique(fingerprints, return_index=True))
         entries = np.arange(len(rows) + len(fine), len(edges), dtype=np.int32)
-        usual = _usual_contrast(nibbles.frame, values, np.flatnonzero(~settled)[:512], searched)
+        usual = _usual_contrast(nibbles.frame, searched.values, np.flatnonzero(~settled)[:512], searched)
         return cls(
             values, exact.metric, Links(nibbles, frozen(edges), frozen(entries), frozen(rows), frozen(twins), usual)
         )
@@ -181,11 +191,13 @@ class Graph(Method):
             seen=np.zeros(len(links.edges), np.uint8),
             fresh=np.zeros((2, room), np.int32),
             estimates=aligned_zeros(room, np.float32),
-            finalists=np.empty(beam, np.int32),
+            finalists=np.empty(beam + 1, np.int32),
+            twin=np.zeros(1, np.int32),
+            queries=queries.numbers(),
             query=Encoded.empty(1, query_width(queries.dim), 1),
             picks=np.zeros(1, np.int32),
             space=EncodingSpace.empty(1, queries.dim),
-            measure=self.values.measure(metric, queries, 1, beam),
+            measure=self.values.measure(metric, queries, 1, beam + 1),
             counters=np.zeros(4, np.int64),
         )
 

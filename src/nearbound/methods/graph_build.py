@@ -95,7 +95,15 @@ def _prune(nibbles: Any, nodes: Any, candidates: Any, count: int, edges: Any) ->
             break
         kept = candidates.nodes[cheapest(candidates.costs[:count])]
         edges[degree], query = kept, nodes.bytes[kept]
-        estimate(nibbles, query, nodes.scales[kept], query_shift(query), candidates.nodes, count, candidates.from_kept)
+        estimate(
+            nibbles,
+            query,
+            nodes.scales[kept],
+            query_shift(query),
+            candidates.nodes[:count],
+            count,
+            candidates.from_kept,
+        )
         count = _drop_shadowed(candidates, count, kept, nodes.offsets[kept])
 
 

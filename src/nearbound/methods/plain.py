@@ -10,13 +10,13 @@ from nearbound.collectors import Nearest, finish_one, offer_all, threshold
 from nearbound.methods.base import Method, Work, pair_work
 from nearbound.metrics.base import Metric
 from nearbound.runtime.jit import frozen, inner, kernel
-from nearbound.runtime.lanes import F64, Code, Pointer, Value, Variable, emitted, prefetch_row
+from nearbound.runtime.lanes import F64, Code, Pointer, Value, Variable, emitted
 from nearbound.runtime.prepared import prepared
 from nearbound.runtime.threads import checkpoint, run_jobs, run_slices
 from nearbound.stores.values import Measure, Values, is_ordinary, measure_rows, widen
 
 WORK_IN_A_CALL = 3e7  # some tens of milliseconds, so that Ctrl-C is prompt
-FETCHED_AHEAD = 16  # rows
+FETCHED_AHEAD = 8  # rows
 WORK_FOR_A_THREAD = 1.5e5  # less is not worth waking one
 
 
@@ -63,12 +63,8 @@ def offer_rows(measure: Any, members: Any, rows: Any, collector: Any) -> float:
 def offer_measured(measure: Any, query: int, rows: Any, count: int, collector: Any) -> None:
     """Offer one query a few scattered rows, the first FETCHED_AHEAD of which are already on their way from memory."""
     widen(measure.queries, query, measure.widened)
-    for start in range(0, count, FETCHED_AHEAD):
-        stop = min(start + FETCHED_AHEAD, count)
-        for entry in range(stop, min(stop + FETCHED_AHEAD, count)):
-            prefetch_row(measure.data, rows[entry])
-        measure_rows(measure, 1, rows[start:], stop - start)
-        offer_all(collector, query, rows[start:], measure.distances[0], stop - start)
+    measure_rows(measure, 1, rows, count)
+    offer_all(collector, query, rows, measure.distances[0], count)
 
 
 @kernel

@@ -10,7 +10,7 @@ from nearbound.methods.base import Method
 from nearbound.methods.batches import nearest
 from nearbound.methods.calibration import Curve, measure_curve, read_curves
 from nearbound.methods.plain import PlainScan
-from nearbound.metrics.base import Metric
+from nearbound.metrics.base import Geometry, Metric
 from nearbound.runtime.progress import report, reporting
 from nearbound.stores.values import Values
 
@@ -103,6 +103,15 @@ def _truths(exact: Any, queries: Values, ks: list[int], threads: int) -> dict[in
     return truths
 
 
+def _without_hubs(rows: np.ndarray, values: Values, metric: Metric) -> np.ndarray:
+    """Under some metrics the longest or shortest rows are everyone's neighbours, and the truth needs them."""
+    if not (metric.uses_norms or metric.geometry is Geometry.PRODUCTS):
+        return rows
+    norms = np.linalg.norm(values.array[rows].astype(np.float64), axis=1)
+    low, high = np.quantile(norms, [0.03, 0.97])
+    return rows[(norms >= low) & (norms <= high)]
+
+
 def _hold_out(candidates: np.ndarray, fingerprints: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Rows to use as queries, and a mask of the rest. Copies go with their row: a new query would have none."""
     _, kinds, copies = np.unique(fingerprints, return_inverse=True, return_counts=True)
@@ -135,7 +144,7 @@ def build(
     lists = max(1, min(int(2.2 * math.sqrt(count)), count // 48))
     spare, training = np.split(np.random.default_rng(seed).permutation(count), [min(2 * MOST_SAMPLES, count // 8)])
     clustering = Clustering.fit(values, metric, training[: 64 * lists], lists, 6, threads)
-    held, rest = _hold_out(spare, clustering.assigned.fingerprints)
+    held, rest = _hold_out(_without_hubs(spare, values, metric), clustering.assigned.fingerprints)
     if len(held) < 8:
         return _build_exact(values, metric, method, threads, seed, thorough)
     partitions = Partitions.build(values, metric, clustering.lists(aligned=True), threads)

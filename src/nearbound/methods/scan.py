@@ -13,7 +13,7 @@ import numpy as np
 from nearbound.collectors import Nearest, finish_one
 from nearbound.methods.base import Method, Work, pair_work
 from nearbound.methods.lists import Clustering, Lists, fit_frame
-from nearbound.methods.plain import FETCHED_AHEAD, WORK_IN_A_CALL, PlainScan
+from nearbound.methods.plain import WORK_IN_A_CALL, PlainScan
 from nearbound.methods.routing import route, take_members
 from nearbound.methods.shortlist import MOST_RANKED, Scanning, Shortlist, restart, settle_all, sift
 from nearbound.metrics.base import Metric
@@ -181,7 +181,7 @@ class Scan(Method):
             with np.errstate(over="ignore"):
                 limits = self.metric.key_limits(collector.radius, self.bound, encoded, self.codes.frame.unit)
                 shortlist.key_limits[:] = np.nextafter(limits.astype(np.float32), np.float32(np.inf))
-        measure = self.values.measure(self.metric, queries, 1, FETCHED_AHEAD)
+        measure = self.values.measure(self.metric, queries, 1, shortlist.rows.shape[1])
         return Scanning(self.codes, self.bound, encoded, shortlist, Hits.empty(len(queries)), measure)
 
     def _priming(self, lists: Lists, queries: Values, k: int) -> Any:

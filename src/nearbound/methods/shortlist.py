@@ -12,7 +12,7 @@ from numba import types
 from nearbound.methods.plain import FETCHED_AHEAD, offer_measured
 from nearbound.metrics.base import CostBound, key_interval, update_cost_limits
 from nearbound.runtime.instructions import GROUP
-from nearbound.runtime.jit import inner
+from nearbound.runtime.jit import aligned_zeros, inner
 from nearbound.runtime.lanes import F32, Code, Pointer, Value, Variable, emitted, lowest_bit, prefetch_row
 from nearbound.stores.product_frame import BIAS_ROUNDING
 from nearbound.stores.tile import MOST_MEMBERS, open_rows, score_column, score_level
@@ -23,7 +23,7 @@ _LANES = 16
 
 class Shortlist(NamedTuple):
     k: int  # 0 where the limit is a radius
-    uppers: np.ndarray  # (queries, k padded) float32: the smallest upper ends, in order
+    uppers: np.ndarray  # (queries, k padded) float32: the k smallest upper ends in order, after -inf
     key_limits: np.ndarray  # (queries,) float32
     cost_limits: np.ndarray  # (queries,) float32: the same limits as costs, for the rows being scanned
     rows: np.ndarray  # (queries, room) int32
@@ -34,7 +34,8 @@ class Shortlist(NamedTuple):
     @classmethod
     def empty(cls, count: int, k: int, bound: Any) -> "Shortlist":
         limits = np.full(count, np.inf, np.float32)
-        uppers, room = np.full((count, k + _LANES - 1 & -_LANES), np.inf, np.float32), 3 * k + 98
+        uppers, room = aligned_zeros((count, k + _LANES - 1 & -_LANES), np.float32), 3 * k + 98
+        uppers[:] = np.where(np.arange(-uppers.shape[1], 0) < -k, -np.inf, np.inf)
         cost_limits = limits if isinstance(bound, CostBound) else np.empty_like(limits)
         rows, lowers = np.empty((count, room), np.int32), np.empty((count, room), np.float32)
         return cls(k, uppers, limits, cost_limits, rows, lowers, np.zeros(count, np.int64), np.zeros(1, np.int64))
@@ -55,19 +56,21 @@ class Scanning(NamedTuple):
 def restart(shortlist: Any, query: int, limit: float) -> None:
     """Forget the query's rows. At least k rows must have keys within `limit`."""
     shortlist.counts[query], shortlist.key_limits[query] = 0, limit
-    for place in range(shortlist.uppers.shape[1]):
-        shortlist.uppers[query, place] = limit
+    width = shortlist.uppers.shape[1]
+    for place in range(width):
+        shortlist.uppers[query, place] = limit if place >= width - shortlist.k else -np.inf
 
 
-@emitted()
-def _insert_in_order(code: Code, uppers: Pointer, query: Value, key: Value) -> None:
-    """Insert without a branch: each place takes the middle of its own key, the one before it, and the new one."""
-    line, before = uppers.row(query), Variable(code.constant(-np.inf, F32, _LANES))
+@emitted(types.float32)
+def _insert_in_order(code: Code, uppers: Pointer, query: Value, key: Value) -> Value:
+    """Returns the last key. Each place takes the middle of its own key, the one before it, and the new one."""
+    line, before, latest = uppers.row(query), *(Variable(code.constant(-np.inf, F32, _LANES)) for _ in range(2))
     with code.loop(0, uppers.shape[1], _LANES) as at:
         keys = (line + at).load(_LANES)
         shifted = keys.shifted_after(before.value)
-        (line + at).store(shifted.at_least(key.to(F32)).at_most(keys))
-        before.value = keys
+        before.value, latest.value = keys, shifted.at_least(key.to(F32)).at_most(keys)
+        (line + at).store(latest.value)
+    return latest.value[_LANES - 1]
 
 
 @emitted(types.int64)
@@ -123,8 +126,7 @@ def _admit_rows(scan: Any, query: int, group: int, costs: Any, collector: Any) -
         shortlist.rows[query, count], shortlist.lowers[query, count] = codes.rows[place], lower
         shortlist.counts[query] = count + (lower <= shortlist.key_limits[query])
         if shortlist.k > 0:
-            _insert_in_order(shortlist.uppers, query, upper)
-            shortlist.key_limits[query] = shortlist.uppers[query, shortlist.k - 1]
+            shortlist.key_limits[query] = _insert_in_order(shortlist.uppers, query, upper)
         if count + 1 == room and _drop_losers(shortlist, query) > room * 3 // 4:
             _settle(shortlist, query, measure, collector)
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from nearbound.methods.base import rerank_work
+from nearbound.methods.kmeans import assign
 from nearbound.methods.lists import Lists
 from nearbound.methods.partitions import Partitions
 from nearbound.methods.plain import PlainScan
@@ -43,8 +44,8 @@ def gathering_work(whole: Planner, count: int) -> float:
 def gathered(whole: Planner, rows: np.ndarray, threads: int) -> Planner:
     """Codes of just these rows, side by side. Where they are many, also their partitions, not yet calibrated.
 
-    Calibration will use rows that the filter leaves out. They are as hard as any query: when the
-    matching rows form clusters, they lie far from all of them.
+    Calibration will use rows that the filter leaves out. Where the matching rows form clusters, it
+    uses the half of them that lies farthest away, which is as hard as any query.
     """
     exact, allowed = whole.exact, _mask(rows, len(whole.exact.values))
     plain, samples = PlainScan(exact.values, exact.metric, rows), whole.spare_rows[~allowed[whole.spare_rows]]
@@ -54,6 +55,9 @@ def gathered(whole: Planner, rows: np.ndarray, threads: int) -> Planner:
         kept = allowed[old.rows] & old.allowed
         labels = np.repeat(np.arange(len(old.sizes)), np.diff(old.starts) * GROUP)[kept]
         lists = Lists.of(old.centres, old.usual_contrast, labels, old.rows[kept], aligned=True)
+        if np.count_nonzero(lists.sizes) < 0.9 * np.count_nonzero(old.sizes):
+            costs = assign(lists.centres, exact.values[samples], threads).costs
+            samples = samples[costs >= np.median(costs)]
     narrowed: Scan | PlainScan = plain
     if isinstance(exact, Scan) and len(rows) >= _FEWEST_ENCODED:
         exact.values.require_intact(rows)

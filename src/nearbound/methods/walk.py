@@ -18,7 +18,7 @@ from nearbound.methods.routing import contrast, reach
 from nearbound.runtime.jit import inner
 from nearbound.runtime.lanes import F32, I32, I64, Code, Pointer, Value, Variable, emitted, lowest_bit, prefetch_row
 from nearbound.stores.encoded import encode_rows
-from nearbound.stores.nibbles import estimate, query_shift
+from nearbound.stores.nibbles import LEAD, estimate, query_shift
 
 LANES = 16
 _DOORS, MOST_DOORS = 4, 8  # hubs of each tier that a first and a second walk pass through
@@ -37,7 +37,7 @@ class Links(NamedTuple):
     edges: np.ndarray  # (nodes, degree) int32
     entries: np.ndarray  # int32: the coarse hubs
     rows: np.ndarray  # int32: the row that each node stands for
-    twins: np.ndarray  # int32: a hash table from a fingerprint to a node with those values; -1 where free
+    twins: np.ndarray  # int64: a hash table from a fingerprint to a node with those values; -1 where free
     usual_contrast: float = 0.0  # few stored rows have less with their CONTRAST_RANK-th neighbour
 
 
@@ -51,20 +51,32 @@ class Walk(NamedTuple):
     costs: np.ndarray  # (beam,) float32: the best estimates, in order
     nodes: np.ndarray  # (beam,) int32: their nodes, with the sign bit set once expanded
     seen: np.ndarray  # (nodes,) uint8: the mark of the last walk that met each
-    fresh: np.ndarray  # (2, room) int32: nodes being estimated, and nodes being fetched
+    fresh: np.ndarray  # (2, room) int32: nodes to estimate next
     estimates: np.ndarray  # (room,) float32
-    finalists: np.ndarray  # (beam,) int32
+    finalists: np.ndarray  # (beam + 1,) int32
     query: Any  # Encoded, of one query
+    twin: np.ndarray  # (1,) int32: a node with the query's own values, or -1
+    queries: Any  # Rows
     picks: np.ndarray  # (1,) int32
     space: Any
     measure: Any
     counters: np.ndarray  # int64, indexed by WALKS, HOPS, ESTIMATES and MEASURED
 
 
-@emitted(types.int64)
-def twin_slot(code: Code, twins: Pointer, fingerprint: Value) -> Value:
+@emitted(types.UniTuple(types.int64, 2))
+def _hashed(code: Code, twins: Pointer, fingerprint: Value) -> tuple[Value, Value]:
+    """The first slot to try, and the bits that an entry for this fingerprint begins with."""
     mixed = (fingerprint.view(I64) ^ (fingerprint.view(I64) >> 29)) * 0x61C8864680B583EB
-    return ((mixed >> 32) * twins.shape[0]) >> 32
+    return ((mixed >> 32) * twins.shape[0]) >> 32, (mixed >> 1) & 0x7FFFFFFF
+
+
+@inner
+def twin_slot(twins: Any, fingerprint: float) -> tuple[int, int]:
+    """The slot that holds this fingerprint's node, or the free one where it would go; and its entry's high bits."""
+    slot, bits = _hashed(twins, fingerprint)
+    while twins[slot] >= 0 and twins[slot] >> 32 != bits:
+        slot = slot + 1 if slot + 1 < len(twins) else 0
+    return slot, bits << 32
 
 
 @emitted()
@@ -91,15 +103,16 @@ def _below(code: Code, costs: Pointer, count: Value, limit: Value) -> Value:
 
 @inner
 def _gather(walk: Any, neighbours: Any, mark: int, fresh: Any, count: int) -> int:
-    """Append the neighbours that this walk has not met, which must be distinct, and start fetching their codes."""
+    """Append the neighbours that this walk has not met, which must be distinct."""
     first = count
     for node in neighbours:
         fresh[np.uint64(count)] = node
         count += walk.seen[np.uint32(node)] != mark
     for n in range(first, count):
         walk.seen[np.uint32(fresh[n])] = mark
-        prefetch_row(walk.links.nibbles.codes, fresh[n])
         prefetch_row(walk.links.nibbles.terms, fresh[n])
+    for n in range(first, min(count, LEAD)):
+        prefetch_row(walk.links.nibbles.codes, fresh[n])
     return count
 
 
@@ -112,34 +125,20 @@ def _estimate(walk: Any, shift: float, nodes: Any, count: int) -> None:
 @inner
 def _enter(walk: Any, doors: int, mark: int, shift: float) -> int:
     """Go down through the hubs. Leaves the first rows in fresh[0], and returns how many."""
-    links, nodes = walk.links, walk.links.entries
-    slot = twin_slot(links.twins, walk.query.fingerprints[0])
-    twin = links.twins[slot]  # read early, so that it has arrived when it is needed
-    count = _gather(walk, nodes, mark, walk.fresh[0], 0)
+    links = walk.links
+    count = _gather(walk, links.entries, mark, walk.fresh[0], 0)
     for side in range(2):
-        _estimate(walk, shift, walk.fresh[side], count)
+        _estimate(walk, shift, walk.fresh[side, :count], count)
         for n in range(count, count + LANES):
             walk.estimates[n] = np.inf
         found = 0
         for _ in range(min(doors, count)):
             best = cheapest(walk.estimates[:count])
             walk.estimates[best] = np.inf
-            found = _gather(
-                walk,
-                links.edges[walk.fresh[side, best], : FIRST_ROWS if side else links.edges.shape[1]],
-                mark,
-                walk.fresh[1 - side],
-                found,
-            )
+            below = links.edges[walk.fresh[side, best], : FIRST_ROWS if side else links.edges.shape[1]]
+            found = _gather(walk, below, mark, walk.fresh[1 - side], found)
         count = found
-    # A stored row with the query's own values is found at once, however poorly it is linked.
-    for _ in range(64):
-        if twin < 0:
-            break
-        count = _gather(walk, links.twins[slot : slot + 1], mark, walk.fresh[0], count)
-        slot = slot + 1 if slot + 1 < len(links.twins) else 0
-        twin = links.twins[slot]
-    return count
+    return _gather(walk, walk.twin[: np.int64(walk.twin[0] >= 0)], mark, walk.fresh[0], count)
 
 
 @inner
@@ -179,17 +178,17 @@ def _explore(walk: Any, effort: float, doors: int) -> int:
     for rank in range(beam):
         walk.costs[rank], walk.nodes[rank] = np.inf, -1
     shift = query_shift(walk.query.bytes[0])
-    side, count, hops, limit = 0, _enter(walk, doors, mark, shift), 0, np.inf
+    fresh, count, hops, limit = walk.fresh[0], _enter(walk, doors, mark, shift), 0, np.inf
     while True:
         # The next node's neighbours are fetched while the last one's are estimated.
         node = _next_waiting(walk, beam, limit) if hops >= _CAREFUL_HOPS or count == 0 else -1
         if node < 0 and count == 0:
             break
-        ahead, fresh = 0, walk.fresh[side]
+        queued = count
         if node >= 0:
-            ahead = _gather(walk, walk.links.edges[node], mark, walk.fresh[1 - side], 0)
+            queued = _gather(walk, walk.links.edges[node], mark, fresh, count)
             hops += 1
-        _estimate(walk, shift, fresh, count)
+        _estimate(walk, shift, fresh[:queued], count)
         wanted = min(max(limit, walk.costs[CONTRAST_RANK - 1]), walk.costs[beam - 1])
         for start in range(0, count, 64):
             bits = _below(walk.estimates[start:], count - start, wanted)
@@ -200,7 +199,9 @@ def _explore(walk: Any, effort: float, doors: int) -> int:
                 prefetch_row(walk.links.edges, fresh[n])
         kth = walk.costs[walk.k - 1]
         limit = kth + effort * reach(walk.links.nibbles.frame, walk.query, 0, kth)
-        side, count = 1 - side, ahead
+        for n in range(queued - count):
+            fresh[n] = fresh[count + n]
+        count = queued - count
     walk.counters[HOPS] += hops
     return beam
 
@@ -211,10 +212,15 @@ def _choose_finalists(walk: Any, beam: int, effort: float) -> int:
     frame, kth = walk.links.nibbles.frame, walk.costs[walk.k - 1]
     size = reach(frame, walk.query, 0, kth)
     limit = kth + min(walk.doubt * (size if frame.products else math.sqrt(2 * size)), effort * size)
-    count = 0
-    while count < beam and walk.costs[count] <= limit and walk.nodes[count] != -1:
-        walk.finalists[count] = walk.links.rows[walk.nodes[count] & ~_EXPANDED]
-        count += 1
+    # The query's own row is a finalist however poorly it is linked or estimated.
+    count, twin = np.int64(walk.twin[0] >= 0), walk.twin[0]
+    walk.finalists[0] = walk.links.rows[max(twin, 0)]
+    for rank in range(beam):
+        if walk.costs[rank] > limit or walk.nodes[rank] == -1:
+            break
+        node = walk.nodes[rank] & ~_EXPANDED
+        walk.finalists[count] = walk.links.rows[node]
+        count += node != twin
     for n in range(min(count, FETCHED_AHEAD)):
         prefetch_row(walk.measure.data, walk.finalists[n])
     return count
@@ -223,8 +229,10 @@ def _choose_finalists(walk: Any, beam: int, effort: float) -> int:
 @inner
 def search_graph(walk: Any, query: int, collector: Any) -> None:
     walk.picks[0] = query
-    prefetch_row(walk.measure.queries.data, query + 1)
-    encode_rows(walk.links.nibbles.frame, walk.measure.queries, walk.picks, True, walk.space, walk.query)
+    prefetch_row(walk.queries.data, query + 1)
+    encode_rows(walk.links.nibbles.frame, walk.queries, walk.picks, True, walk.space, walk.query)
+    entry = walk.links.twins[twin_slot(walk.links.twins, walk.query.fingerprints[0])[0]]
+    walk.twin[0] = -1 if entry < 0 or np.isnan(walk.links.nibbles.terms[entry & 0x7FFFFFFF, 1]) else entry & 0x7FFFFFFF
     beam, effort = _explore(walk, walk.effort, _DOORS), walk.effort
     own = contrast(walk.links.nibbles.frame, walk.query, 0, walk.costs[CONTRAST_RANK - 1])
     boost = (walk.links.usual_contrast / own) ** 4

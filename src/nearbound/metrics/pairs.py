@@ -70,6 +70,7 @@ class Pairs:
     rows: list[Pointer]
     width: Value  # stored values in a row
     dim: Value
+    upcoming: list[Pointer]  # rows to fetch meanwhile; processors drop fetches that are asked for in one burst
 
     def total(self, term: Callable[..., Value], *per_pair: Value, combine: Combine = Value.__add__) -> Value:
         """Combine `term(q, x, *per_pair)` over the dimensions. The term must be 0 where q and x are."""
@@ -88,6 +89,8 @@ class Pairs:
         def add(offset: Value, count: Value | None) -> None:
             queries = [(query.view(kind) + offset).load(LANES) for query in self.queries]
             rows = [self.element.load(row, offset, count) for row in self.rows]
+            for row in self.upcoming:
+                (row + offset * np.dtype(self.element.dtype).itemsize).prefetch()
             terms = [term(queries[q], rows[x], *(v[n] for v in per_pair)) for n, (q, x) in enumerate(pairs)]
             terms += [value * value for value in (queries + rows)[:squared]]
             for total, value in zip(sums, terms, strict=True):
@@ -151,9 +154,14 @@ def measure_address(metric: Metric, element: Element) -> int:
         for at_once in (4, 1) if instructions.has_wide_registers() and metric.work < 4 else (1,):
             stop = query_count & -at_once
             with code.loop(done, stop, at_once) as first, code.loop(0, count, ROWS_AT_ONCE) as place:
-                rows = [data + picks[(place + n).at_most(count - 1)].to(I64) * stride for n in range(ROWS_AT_ONCE)]
+                rows, upcoming = (
+                    [data + picks[(place + n + lead).at_most(count - 1)].to(I64) * stride for n in range(ROWS_AT_ONCE)]
+                    for lead in (0, 2 * ROWS_AT_ONCE)
+                )
                 starts = [queries + (first + n) * query_stride for n in range(at_once)]
-                distances = metric.emit(Pairs(code, element, starts, rows, width, dim))
+                distances = metric.emit(
+                    Pairs(code, element, starts, rows, width, dim, upcoming if at_once == 1 else [])
+                )
                 for n, line in enumerate(distances.split(ROWS_AT_ONCE)):
                     (out + (first + n) * out_stride + place).store(line)
             done = stop
