@@ -98,7 +98,7 @@ def _convert(data: Any, name: str) -> np.ndarray:
     if "scipy" in library:
         raise TypeError(f"{name} is a sparse matrix. Pass a dense array, as from .toarray().")
     if isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data):
-        return data.astype(np.float64).filled(np.nan)
+        return np.where(data.mask, np.nan, data.data)
     return data
 
 
