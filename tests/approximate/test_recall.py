@@ -41,8 +41,8 @@ def test_every_metric(metric, method):
     shape = "uneven norms" if metric == "dot" else "embeddings"
     rows, queries, truth = problem(shape, metric, 96 if metric in ("hamming", "jaccard") else 32)
     index = nearbound.Index(rows, recall=0.9, method=method, **options(metric))
-    # The nearest rows under ts are the shortest, which no walk leads to, so the partitions answer.
-    assert chosen(index, 10, 0.8) == ("partitions" if metric == "ts" else method)
+    # The nearest rows under ts are the shortest, wherever they lie, so it stays exact.
+    assert chosen(index, 10, 0.8) == ("scan" if metric == "ts" else method)
     for k in (1, 4, 10, 30, 100):
         for recall in (0.8, 0.95, 0.99):
             check_recall(index, queries, truth, k, recall)

@@ -43,8 +43,7 @@ def read_curves(curves: dict[int, Curve], k: int, recall: float) -> tuple[float,
     if low is None or high is None:
         return None
     share = math.log(k / below) / math.log(above / below) if above > below else 0
-    if recall <= curves[above].recalls[0]:
-        high[0] = max(high[0], low[0])  # the least effort was already enough there, which says nothing of a smaller k
+    high[0] = max(high[0], low[0])  # where a large k needed less, it got its rows anyway, as a smaller k would not
     effort, arithmetic, traffic = np.exp(low + share * (high - low)).tolist()
     # Between two measured values of k nothing was measured, so lean towards more effort.
     return effort * (1 + 0.4 * share * (1 - share)), Work(arithmetic, traffic)

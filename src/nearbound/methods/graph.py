@@ -173,7 +173,8 @@ class Graph(Method):
 
     def _walk(self, queries: Values, k: int) -> Walk:
         links, metric = self.links, self.metric
-        beam = beam_for.py_func(k, boosted.py_func(self.effort, MOST_BOOST))
+        effort = self.effort * min(1, CONTRAST_RANK / k) ** 0.7  # a walk for many rows is already a long one
+        beam = beam_for.py_func(k, boosted.py_func(effort, MOST_BOOST))
         room = max(len(links.entries), MOST_DOORS * DEGREE) + 64
         # Under a stand-in geometry the estimates say little, and every row that the walk keeps is measured.
         doubt = (
@@ -184,7 +185,7 @@ class Graph(Method):
         return Walk(
             links,
             k,
-            float(self.effort),
+            float(effort),
             doubt,
             costs=aligned_zeros(beam, np.float32),
             nodes=aligned_zeros(beam, np.int32),
@@ -210,7 +211,7 @@ class Graph(Method):
         collector.counts[short] = collector.k
         counts, width = walk.counters / len(queries), self.links.nibbles.codes.shape[1]
         estimating = counts[ESTIMATES] * (2 + width / 60 + 2 * width / instructions.active().speed)
-        walking = 400 + queries.dim + counts[HOPS] * (90 + beam_for.py_func(collector.k, self.effort) / 3) + estimating
+        walking = 400 + queries.dim + counts[HOPS] * (90 + beam_for.py_func(collector.k, walk.effort) / 3) + estimating
         measuring = rerank_work(self.values, self.metric, counts[MEASURED])
         return Work(walking + measuring + len(short) / len(queries) * len(self.values) * width / 15)
 

@@ -1,7 +1,6 @@
 """Rows grouped into lists around k-means centres, and stored list by list."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -67,7 +66,6 @@ class Lists:
         biases = np.where(sizes > 0, self.centres.biases, np.float32(np.nan))
         return replace(self, centres=self.centres._replace(biases=frozen(biases)), sizes=frozen(sizes), allowed=allowed)
 
-    @cached_property
     def packed(self) -> tuple[np.ndarray, np.ndarray]:
         """Where each list starts, and the allowed rows with no empty places between them."""
         return np.concatenate([[0], np.cumsum(self.sizes, dtype=np.int64)]), frozen(self.rows[self.allowed])

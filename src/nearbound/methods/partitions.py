@@ -116,7 +116,7 @@ class Partitions(Method):
         exact, lists, dim, speed = self.exact, self.lists, queries.dim + 24, instructions.active().speed
         routing = len(lists.sizes) * (dim / speed + 0.3) + dim
         if isinstance(exact, PlainScan):
-            starts, rows = lists.packed
+            starts, rows = lists.packed()
             routes = self._routes(None, queries, collector.k)
             probed = _probe_values(exact.measure(queries)[0], routes, starts, rows, collector) / len(queries)
             scoring = probed * pair_work(exact.values, exact.metric)

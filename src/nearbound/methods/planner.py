@@ -34,6 +34,7 @@ class Planner:
     forced: bool = False  # use the last approximate method wherever it reaches the recall, even at a higher cost
     curves: dict[str, dict[int, Curve]] = field(default_factory=dict)
     spare_rows: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))  # rows that placed no centre
+    caution: float = 1.0  # searches aim for this many times fewer misses than were asked for
 
     @property
     def names(self) -> list[str]:
@@ -42,7 +43,7 @@ class Planner:
     def choose(self, k: int, recall: float, queries: int) -> Method:
         options: list[Method] = []
         for method in reversed(self.approximate if recall < 1 else ()):
-            reading = read_curves(self.curves.get(method.name, {}), k, recall)
+            reading = read_curves(self.curves.get(method.name, {}), k, 1 - (1 - recall) / self.caution)
             if reading:
                 options.append(method.at(*reading))
         if options and self.forced:
@@ -108,7 +109,7 @@ def _without_hubs(rows: np.ndarray, values: Values, metric: Metric) -> np.ndarra
     if not (metric.uses_norms or metric.geometry is Geometry.PRODUCTS):
         return rows
     norms = np.linalg.norm(values.array[rows].astype(np.float64), axis=1)
-    low, high = np.quantile(norms, [0.03, 0.97])
+    low, high = np.quantile(norms, [0.005, 0.995])
     return rows[(norms >= low) & (norms <= high)]
 
 
@@ -136,7 +137,7 @@ def build(
     """Rows that will soon be rebuilt with others need not be prepared `thorough`ly."""
     count, forced = len(values), method in ("partitions", "graph")
     fewest = 64 if forced and thorough else _FEWEST_APPROXIMATED if thorough else 4 * _FEWEST_APPROXIMATED
-    if recall == 1 or method in ("scan", "plain") or count < fewest:
+    if recall == 1 or method in ("scan", "plain") or count < fewest or not metric.is_local:
         return _build_exact(values, metric, method, threads, seed, thorough)
     from nearbound.methods.lists import Clustering
     from nearbound.methods.partitions import Partitions

@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 
 from nearbound.methods.base import rerank_work
-from nearbound.methods.kmeans import assign
 from nearbound.methods.lists import Lists
 from nearbound.methods.partitions import Partitions
 from nearbound.methods.plain import PlainScan
@@ -32,6 +31,12 @@ def _mask(rows: np.ndarray, count: int) -> np.ndarray:
     return allowed
 
 
+def _is_uneven(matching: np.ndarray, sizes: np.ndarray) -> bool:
+    """Whether the matching rows vary from list to list far more than a random choice of rows would."""
+    share = matching.sum() / sizes.sum()
+    return bool(((matching - share * sizes) ** 2).sum() > 3 * share * (1 - share) * sizes.sum())
+
+
 def gathering_work(whole: Planner, count: int) -> float:
     """The work of `gathered` for this many rows; infinite where it would gain nothing."""
     exact = whole.exact
@@ -44,8 +49,8 @@ def gathering_work(whole: Planner, count: int) -> float:
 def gathered(whole: Planner, rows: np.ndarray, threads: int) -> Planner:
     """Codes of just these rows, side by side. Where they are many, also their partitions, not yet calibrated.
 
-    Calibration will use rows that the filter leaves out. Where the matching rows form clusters, it
-    uses the half of them that lies farthest away, which is as hard as any query.
+    Calibration will use rows that the filter leaves out. Where the matching rows form clusters, recall
+    differs widely with the side that a query comes from, so only a third of the usual misses are allowed.
     """
     exact, allowed = whole.exact, _mask(rows, len(whole.exact.values))
     plain, samples = PlainScan(exact.values, exact.metric, rows), whole.spare_rows[~allowed[whole.spare_rows]]
@@ -55,9 +60,7 @@ def gathered(whole: Planner, rows: np.ndarray, threads: int) -> Planner:
         kept = allowed[old.rows] & old.allowed
         labels = np.repeat(np.arange(len(old.sizes)), np.diff(old.starts) * GROUP)[kept]
         lists = Lists.of(old.centres, old.usual_contrast, labels, old.rows[kept], aligned=True)
-        if np.count_nonzero(lists.sizes) < 0.9 * np.count_nonzero(old.sizes):
-            costs = assign(lists.centres, exact.values[samples], threads).costs
-            samples = samples[costs >= np.median(costs)]
+        caution = 3.0 if _is_uneven(lists.sizes, old.sizes) else 1.0
     narrowed: Scan | PlainScan = plain
     if isinstance(exact, Scan) and len(rows) >= _FEWEST_ENCODED:
         exact.values.require_intact(rows)
@@ -65,4 +68,11 @@ def gathered(whole: Planner, rows: np.ndarray, threads: int) -> Planner:
         narrowed = Scan.over(plain, exact.codes.frame, lists.rows if lists else padded_to_groups(order), lists, threads)
     if lists is None:
         return Planner(narrowed)
-    return replace(whole, exact=narrowed, approximate=(Partitions(narrowed, lists),), curves={}, spare_rows=samples)
+    return replace(
+        whole,
+        exact=narrowed,
+        approximate=(Partitions(narrowed, lists),),
+        curves={},
+        spare_rows=samples,
+        caution=caution,
+    )

@@ -163,7 +163,7 @@ def boosted(effort: float, boost: float) -> float:
 
 @inner
 def beam_for(k: int, effort: float) -> int:
-    return int(min(1.2 * k + 12 + effort * (400 + 8 * k), 4096)) + LANES - 1 & -LANES
+    return int(min(1.2 * max(k, CONTRAST_RANK) + 12 + effort * (400 + 8 * k), 4096)) + LANES - 1 & -LANES
 
 
 @inner
@@ -189,7 +189,7 @@ def _explore(walk: Any, effort: float, doors: int) -> int:
             queued = _gather(walk, walk.links.edges[node], mark, fresh, count)
             hops += 1
         _estimate(walk, shift, fresh[:queued], count)
-        wanted = min(max(limit, walk.costs[CONTRAST_RANK - 1]), walk.costs[beam - 1])
+        wanted = min(limit, walk.costs[beam - 1])
         for start in range(0, count, 64):
             bits = _below(walk.estimates[start:], count - start, wanted)
             while bits:
@@ -197,7 +197,7 @@ def _explore(walk: Any, effort: float, doors: int) -> int:
                 bits &= bits - 1
                 _insert(walk, beam, walk.estimates[n], fresh[n])
                 prefetch_row(walk.links.edges, fresh[n])
-        kth = walk.costs[walk.k - 1]
+        kth = walk.costs[max(walk.k, CONTRAST_RANK) - 1]  # a walk for fewer rows stops too easily
         limit = kth + effort * reach(walk.links.nibbles.frame, walk.query, 0, kth)
         for n in range(queued - count):
             fresh[n] = fresh[count + n]
@@ -211,7 +211,7 @@ def _choose_finalists(walk: Any, beam: int, effort: float) -> int:
     """An estimate's error grows with the query's distance from the row, so the band past the k-th does too."""
     frame, kth = walk.links.nibbles.frame, walk.costs[walk.k - 1]
     size = reach(frame, walk.query, 0, kth)
-    limit = kth + min(walk.doubt * (size if frame.products else math.sqrt(2 * size)), effort * size)
+    limit = kth + min(walk.doubt * (size if frame.products else math.sqrt(2 * size)), (effort + 0.01) * size)
     # The query's own row is a finalist however poorly it is linked or estimated.
     count, twin = np.int64(walk.twin[0] >= 0), walk.twin[0]
     walk.finalists[0] = walk.links.rows[max(twin, 0)]

@@ -133,6 +133,7 @@ class _Area(Metric):
 
 class TriangleArea(_Area):
     name, triangle = "ts", True
+    is_local = False  # the shortest rows are nearest to everything
 
 
 class SectorArea(_Area):

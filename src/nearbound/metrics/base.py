@@ -61,6 +61,7 @@ class Metric:
     geometry: ClassVar[Geometry | None] = None  # None: only the plain scan is exact
     uses_norms: ClassVar[bool] = False  # whether the bound needs each row's norm beside the cost
     counts_matches: ClassVar[bool] = False  # whether values are only compared, so booleans can be packed
+    is_local: ClassVar[bool] = True  # whether nearest rows tend to lie near the query, as approximate search needs
     work: ClassVar[float] = 1.0  # time for one dimension of one pair, relative to Euclidean
 
     def emit(self, pairs: "Pairs") -> Value:
