@@ -22,13 +22,18 @@ def torch(device):
 
 
 @pytest.fixture
-def search(device, torch, monkeypatch):
-    """`nearbound.search` with device="cuda"."""
+def cuda(device, torch, monkeypatch):
+    """Makes device="cuda" work without a GPU too."""
+    if device.type == "cpu":
+        for module in ("functions", "device"):
+            monkeypatch.setattr(f"nearbound.index.{module}.find_device", lambda name: name and device)
+        monkeypatch.setattr("nearbound.index.device.is_cuda", torch.is_tensor)
+
+
+@pytest.fixture
+def search(cuda):
     import nearbound
 
-    if device.type == "cpu":
-        monkeypatch.setattr("nearbound.index.functions.find_device", lambda name: name and device)
-        monkeypatch.setattr("nearbound.index.device.is_cuda", torch.is_tensor)
     return lambda *arguments: nearbound.search(*arguments, device="cuda")
 
 

@@ -70,7 +70,7 @@ def _settled(
     return replace(state, segments=(*parts[:start], *([_rebuilt(state, due, start == 0, threads)] if due else [])))
 
 
-def _new_ids(state: Snapshot, given: Any, count: int) -> Any:
+def new_ids(state: Snapshot, given: Any, count: int) -> Any:
     if isinstance(given, set | frozenset | dict):
         raise TypeError(f"ids must be a list in the order of the vectors, not a {type(given).__name__}.")
     if given is not None:
@@ -124,7 +124,7 @@ def added(
     """The next snapshot, and the new rows' ids."""
     array = as_array(vectors, "vectors")
     matrix, table = np.atleast_2d(array), None
-    state, ids = _with_type(state, matrix), _new_ids(state, given_ids, len(matrix))
+    state, ids = _with_type(state, matrix), new_ids(state, given_ids, len(matrix))
     if state.firsts[-1] + len(matrix) > MAX_ROWS:
         raise ValueError(f"An index holds at most {MAX_ROWS:,} rows.")
     old_rows = state.find(ids) if given_ids is not None else ids[:0]

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from nearbound.index import changes
+from nearbound.index import device as devices
 from nearbound.index.arrays import as_array, as_matrix
 from nearbound.index.ids import as_ids, is_one_id
 from nearbound.index.neighbors import Items, Neighbors
@@ -36,6 +37,15 @@ def _checked_recall(recall: Any) -> float:
     return float(recall)
 
 
+def drop_own(rows: np.ndarray, distances: np.ndarray, own: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """From up to k + 1 neighbours of stored rows, drop each row itself, or the last where copies crowded it out."""
+    others, wide = rows != own[:, None], rows.shape[1]
+    if not wide or (wide <= k and others.all()):
+        return rows, distances
+    others[:, -1] &= ~others.all(axis=1)
+    return rows[others].reshape(len(own), wide - 1), distances[others].reshape(len(own), wide - 1)
+
+
 class Index:
     """Vectors with ids and metadata, ready to be searched. It is safe to use from many threads.
 
@@ -51,11 +61,19 @@ class Index:
         threads: How many to use; by default, all that this process may.
         seed: The same data and seed give the same index.
         p: The power of the "minkowski" metric.
+        device: "cuda" keeps the vectors on a GPU and searches them there; see `GpuIndex`.
 
     >>> index = Index([[1, 0], [0, 1], [1, 1]], ids=["east", "north", "north-east"])
     >>> index.search([2, 1.5], k=2).ids.tolist()
     ['north-east', 'east']
     """
+
+    def __new__(cls, *arguments: Any, device: Any = None, **options: Any) -> "Index":
+        if cls is Index and devices.find_device(device) is not None:
+            from nearbound.index.gpu_index import GpuIndex
+
+            return super().__new__(GpuIndex)
+        return super().__new__(cls)
 
     def __init__(
         self,
@@ -70,6 +88,7 @@ class Index:
         seed: int = 0,
         *,
         p: float | None = None,
+        device: Any = None,
     ) -> None:
         if method not in METHODS:
             raise ValueError(f"Unknown method {method!r}. Choose one of: {', '.join(METHODS)}.")
@@ -78,6 +97,9 @@ class Index:
             find_metric(metric, p), _checked_recall(recall), method, kept_as, whole_number(seed, "seed", 0)
         )
         self._open(Snapshot(settings), threads)
+        self._fill(vectors, ids, metadata, device)
+
+    def _fill(self, vectors: Any, ids: Any, metadata: Any, device: Any) -> None:
         if vectors is not None and not (isinstance(vectors, list | tuple) and not vectors):
             self.add(as_matrix(vectors, "vectors"), ids, metadata)
         elif any(given is not None and len(given) for given in (ids, metadata)):
@@ -158,6 +180,7 @@ class Index:
         view, own = state.view(where, only, exclude), state.live_rows() if ids is None else state.require(ids)
         k = whole_number(k, "k", 1)
         require_room(len(own) * min(k, view.count))
+        recall = 1 - 0.65 * (1 - recall)  # a stored row drew its centre towards itself, and so looks easier than it is
         wide, parts = min(k + 1, view.count), []
         order = state.locality_order(own)
         step = _VALUES_AT_ONCE // (self.dim or 1)
@@ -168,11 +191,7 @@ class Index:
         rows, distances = np.empty((len(own), wide), np.int64), np.empty((len(own), wide))
         for start in range(0, len(own), step):
             rows[order[start : start + step]], distances[order[start : start + step]] = parts.pop(0)
-        # A row's own place is found by its number, since copies of it may come first or crowd it out.
-        others = rows != own[:, None]
-        if wide and (wide > k or not others.all()):
-            others[:, -1] &= ~others.all(axis=1)
-            rows, distances = (part[others].reshape(len(own), wide - 1) for part in (rows, distances))
+        rows, distances = drop_own(rows, distances, own, k)
         return state.neighbors(rows[0], distances[0]) if is_one_id(ids) else state.neighbors(rows, distances)
 
     def within(
@@ -319,10 +338,17 @@ class Index:
 
         return stored_bytes(self._state)
 
+    def _built(self) -> tuple[list[str], list[str]]:
+        """The methods, and the types that hold the vectors."""
+        segments = self._state.segments
+        types = {"bits" if segment.values.packed else segment.values.array.dtype.name for segment in segments}
+        return list(dict.fromkeys(name for segment in segments for name in segment.whole.planner.names)), sorted(types)
+
     def describe(self) -> dict[str, Any]:
         """The settings, what was built, and the size."""
         state = self._state
         metric, recall, method, _, seed = state.settings
+        built, stored_as = self._built()
         columns = state.blank_metadata().schema if state.has_metadata else ()
         return {
             "rows": state.count,
@@ -331,8 +357,8 @@ class Index:
             "p": getattr(metric, "p", None),
             "recall": recall,
             "method": method,
-            "built": list(dict.fromkeys(name for s in state.segments for name in s.whole.planner.names)),
-            "stored_as": sorted({"bits" if s.values.packed else s.values.array.dtype.name for s in state.segments}),
+            "built": built,
+            "stored_as": stored_as,
             "ids": state.id_kind,
             "columns": {field.name: str(field.type) for field in columns},
             "seed": seed,

@@ -11,6 +11,10 @@ if TYPE_CHECKING:
     import pyarrow
 
 
+def _on_host(array: Any) -> np.ndarray:
+    return np.asarray(array.cpu() if hasattr(array, "cpu") else array)
+
+
 class Items(NamedTuple):
     """Stored rows. `metadata` is None for an index without any."""
 
@@ -60,7 +64,7 @@ class Neighbors:
     @property
     def metadata(self) -> "pyarrow.Table | None":
         """A row for each neighbour, query by query, as it was at the time of the search. None if there is none."""
-        return self._source and self._source.metadata_at(self._rows.ravel())
+        return self._source and self._source.metadata_at(_on_host(self._rows).ravel())
 
     def to_table(self) -> "pyarrow.Table":
         """A row for each neighbour: the query's position, the rank from 1, the id, the distance and the metadata.
@@ -69,7 +73,7 @@ class Neighbors:
         """
         import pyarrow
 
-        ids, distances = (np.asarray(part.cpu() if hasattr(part, "cpu") else part) for part in self)
+        ids, distances = map(_on_host, self)
         query, rank = np.indices(np.atleast_2d(ids).shape).reshape(2, -1)
         listed = pyarrow.array(ids.ravel(), pyarrow.large_string() if ids.dtype == object else None)
         table = pyarrow.table({"query": query, "rank": rank + 1, "id": listed, "distance": distances.ravel()})

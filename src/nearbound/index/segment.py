@@ -79,14 +79,19 @@ class Segment:
     def with_metadata(self, table: Any) -> "Segment":
         return Segment(self.whole, self.ids, lambda: table, self.live)
 
+    def matching(self, where: Any, key: Hashable) -> np.ndarray:
+        """A mask of the rows that match, removed ones too."""
+        if (allowed := self._matches.recall(key)) is None:
+            from nearbound.index.filters import matches
+
+            self._matches.remember(key, allowed := matches(self.metadata, len(self.ids), where, key))
+        return allowed
+
     def filtered(self, where: Any, key: Hashable) -> tuple[np.ndarray, Any]:
         """The live rows that match, as a mask and as a searcher. Recent filters are remembered."""
         found = self._filters.recall(key)
         if found is None:
-            if (allowed := self._matches.recall(key)) is None:
-                from nearbound.index.filters import matches
-
-                self._matches.remember(key, allowed := matches(self.metadata, len(self.ids), where, key))
+            allowed = self.matching(where, key)
             allowed = allowed if self.live is None else allowed & self.live
             self._make_room()
             self._filters.remember(key, found := (allowed, restricted(self.whole, allowed)))
