@@ -112,7 +112,7 @@ class Graph(Method):
 
     name = "graph"
     most_neighbours = 100  # past this the partitions are cheaper
-    efforts = 0.012 * 1.35 ** np.arange(20)
+    efforts = np.array([0.001, 0.004, *0.012 * 1.4 ** np.arange(18)])
 
     @classmethod
     def build(cls, partitions: Partitions, clustering: Clustering, settled: np.ndarray, threads: int) -> "Graph":

@@ -100,7 +100,7 @@ def _prune(nibbles: Any, nodes: Any, candidates: Any, count: int, edges: Any) ->
             query,
             nodes.scales[kept],
             query_shift(query),
-            candidates.nodes[:count],
+            candidates.nodes,
             count,
             candidates.from_kept,
         )

@@ -18,7 +18,7 @@ from nearbound.methods.routing import contrast, reach
 from nearbound.runtime.jit import inner
 from nearbound.runtime.lanes import F32, I32, I64, Code, Pointer, Value, Variable, emitted, lowest_bit, prefetch_row
 from nearbound.stores.encoded import encode_rows
-from nearbound.stores.nibbles import LEAD, estimate, query_shift
+from nearbound.stores.nibbles import estimate, query_shift
 
 LANES = 16
 _DOORS, MOST_DOORS = 4, 8  # hubs of each tier that a first and a second walk pass through
@@ -63,11 +63,20 @@ class Walk(NamedTuple):
     counters: np.ndarray  # int64, indexed by WALKS, HOPS, ESTIMATES and MEASURED
 
 
-@emitted(types.UniTuple(types.int64, 2))
-def _hashed(code: Code, twins: Pointer, fingerprint: Value) -> tuple[Value, Value]:
+def _hash(twins: Pointer, fingerprint: Value) -> tuple[Value, Value]:
     """The first slot to try, and the bits that an entry for this fingerprint begins with."""
     mixed = (fingerprint.view(I64) ^ (fingerprint.view(I64) >> 29)) * 0x61C8864680B583EB
     return ((mixed >> 32) * twins.shape[0]) >> 32, (mixed >> 1) & 0x7FFFFFFF
+
+
+@emitted(types.UniTuple(types.int64, 2))
+def _hashed(code: Code, twins: Pointer, fingerprint: Value) -> tuple[Value, Value]:
+    return _hash(twins, fingerprint)
+
+
+@emitted()
+def _fetch_slot(code: Code, twins: Pointer, fingerprint: Value) -> None:
+    (twins + _hash(twins, fingerprint)[0]).prefetch()
 
 
 @inner
@@ -103,7 +112,7 @@ def _below(code: Code, costs: Pointer, count: Value, limit: Value) -> Value:
 
 @inner
 def _gather(walk: Any, neighbours: Any, mark: int, fresh: Any, count: int) -> int:
-    """Append the neighbours that this walk has not met, which must be distinct."""
+    """Append the neighbours that this walk has not met, which must be distinct, and start fetching them."""
     first = count
     for node in neighbours:
         fresh[np.uint64(count)] = node
@@ -111,7 +120,6 @@ def _gather(walk: Any, neighbours: Any, mark: int, fresh: Any, count: int) -> in
     for n in range(first, count):
         walk.seen[np.uint32(fresh[n])] = mark
         prefetch_row(walk.links.nibbles.terms, fresh[n])
-    for n in range(first, min(count, LEAD)):
         prefetch_row(walk.links.nibbles.codes, fresh[n])
     return count
 
@@ -128,7 +136,7 @@ def _enter(walk: Any, doors: int, mark: int, shift: float) -> int:
     links = walk.links
     count = _gather(walk, links.entries, mark, walk.fresh[0], 0)
     for side in range(2):
-        _estimate(walk, shift, walk.fresh[side, :count], count)
+        _estimate(walk, shift, walk.fresh[side], count)
         for n in range(count, count + LANES):
             walk.estimates[n] = np.inf
         found = 0
@@ -138,7 +146,10 @@ def _enter(walk: Any, doors: int, mark: int, shift: float) -> int:
             below = links.edges[walk.fresh[side, best], : FIRST_ROWS if side else links.edges.shape[1]]
             found = _gather(walk, below, mark, walk.fresh[1 - side], found)
         count = found
-    return _gather(walk, walk.twin[: np.int64(walk.twin[0] >= 0)], mark, walk.fresh[0], count)
+    entry = links.twins[twin_slot(links.twins, walk.query.fingerprints[0])[0]]
+    has_twin = entry >= 0 and not np.isnan(links.nibbles.terms[entry & 0x7FFFFFFF, 1])
+    walk.twin[0] = entry & 0x7FFFFFFF if has_twin else -1
+    return _gather(walk, walk.twin[: np.int64(has_twin)], mark, walk.fresh[0], count)
 
 
 @inner
@@ -158,7 +169,7 @@ def _next_waiting(walk: Any, beam: int, limit: float) -> int:
 
 @inner
 def boosted(effort: float, boost: float) -> float:
-    return (effort + 0.03) * boost  # the constant makes a boost count at the lowest efforts too
+    return (effort + min(0.03, 2 * effort)) * boost  # the addition makes a boost count at low efforts too
 
 
 @inner
@@ -188,7 +199,7 @@ def _explore(walk: Any, effort: float, doors: int) -> int:
         if node >= 0:
             queued = _gather(walk, walk.links.edges[node], mark, fresh, count)
             hops += 1
-        _estimate(walk, shift, fresh[:queued], count)
+        _estimate(walk, shift, fresh, count)
         wanted = min(limit, walk.costs[beam - 1])
         for start in range(0, count, 64):
             bits = _below(walk.estimates[start:], count - start, wanted)
@@ -231,8 +242,7 @@ def search_graph(walk: Any, query: int, collector: Any) -> None:
     walk.picks[0] = query
     prefetch_row(walk.queries.data, query + 1)
     encode_rows(walk.links.nibbles.frame, walk.queries, walk.picks, True, walk.space, walk.query)
-    entry = walk.links.twins[twin_slot(walk.links.twins, walk.query.fingerprints[0])[0]]
-    walk.twin[0] = -1 if entry < 0 or np.isnan(walk.links.nibbles.terms[entry & 0x7FFFFFFF, 1]) else entry & 0x7FFFFFFF
+    _fetch_slot(walk.links.twins, walk.query.fingerprints[0])
     beam, effort = _explore(walk, walk.effort, _DOORS), walk.effort
     own = contrast(walk.links.nibbles.frame, walk.query, 0, walk.costs[CONTRAST_RANK - 1])
     boost = (walk.links.usual_contrast / own) ** 4

@@ -19,7 +19,6 @@ from nearbound.stores.product_frame import ProductFrame
 from nearbound.stores.values import Values
 
 AT_ONCE = 8  # rows scored together
-LEAD = 16  # rows between the one being scored and the one being fetched
 _MIDDLE = 7.5  # the code that stands for zero
 
 
@@ -105,14 +104,12 @@ def query_shift(code: Code, query: Pointer) -> Value:
     return total.value.fold().to(F32) * (instructions.active().byte_offset - _MIDDLE)
 
 
-def _products(code: Code, codes: Pointer, places: list[Value], upcoming: list[Value], query: Pointer) -> Value:
+def _products(code: Code, codes: Pointer, places: list[Value], query: Pointer) -> Value:
     path = instructions.active()
     zero = code.constant(0, I32)
     totals = [Variable(zero.spread(GROUP)) for _ in places]
     with code.loop(0, codes.shape[1], 64) as at:
         low, high = ((query + 2 * at + half).load(64) for half in (0, 64))
-        for place in upcoming:
-            (codes.row(place) + at).prefetch()
         for total, place in zip(totals, places, strict=True):
             both = (codes.row(place) + at).load(64)
             sums = path.start(code, zero) if path.narrow_sums else total.value
@@ -125,16 +122,10 @@ def _products(code: Code, codes: Pointer, places: list[Value], upcoming: list[Va
 def estimate(
     code: Code, nibbles: Any, query: Pointer, scale: Value, shift: Value, places: Pointer, count: Value, out: Pointer
 ) -> None:
-    """Estimate the query's cost for places[:count]. `out` needs room for whole multiples of AT_ONCE.
-
-    The caller fetches the first LEAD rows. Later ones, past `count` too, are fetched here.
-    """
+    """Estimate the query's cost for places[:count]. `out` needs room for whole multiples of AT_ONCE."""
     with code.loop(0, count, AT_ONCE) as first:
-        picked, upcoming = (
-            [places[(first + lead + n).at_most(last)].to(I64) for n in range(AT_ONCE)]
-            for lead, last in ((0, count - 1), (LEAD, places.shape[0] - 1))
-        )
-        sums = _products(code, nibbles.codes, picked, upcoming, query).to(F32) + shift
+        picked = [places[(first + n).at_most(count - 1)].to(I64) for n in range(AT_ONCE)]
+        sums = _products(code, nibbles.codes, picked, query).to(F32) + shift
         terms = code.vector([nibbles.terms.view(I64)[place] for place in picked]).view(F32)
         scales, biases = (terms.pick(range(start, 2 * AT_ONCE, 2)) for start in (0, 1))
         (out + first).store((sums * scales).times_plus(-scale, biases))
