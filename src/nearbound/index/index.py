@@ -149,8 +149,10 @@ class Index:
         )
         if type(k) is not int or not 0 < k <= view.count:
             k = min(whole_number(k, "k", 1), view.count)
-        if type(recall) is not float or not 0 < recall <= 1:
-            recall = self._recall(recall)
+        if recall is None:
+            recall = state.settings.recall
+        elif type(recall) is not float or not 0 < recall <= 1:
+            recall = _checked_recall(recall)
         if threads is None:
             threads = self._threads
         if k and given.shape in state.lone_shapes and (threads is None or type(threads) is int):

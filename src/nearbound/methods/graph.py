@@ -42,6 +42,7 @@ from nearbound.stores.product_frame import ProductFrame
 from nearbound.stores.values import Values, is_ordinary
 
 _FINE_HUBS_IN_A_COARSE = 16
+_EVEN = 0.08  # the effort at which a walk stops right at its k-th best; calibration needs efforts above 0
 _UNUSUAL = 0.05  # the share of ordinary queries that walk twice
 
 
@@ -112,7 +113,7 @@ class Graph(Method):
 
     name = "graph"
     most_neighbours = 100  # past this the partitions are cheaper
-    efforts = np.array([0.001, 0.004, *0.012 * 1.4 ** np.arange(18)])
+    efforts = _EVEN + np.array([-0.06, -0.035, -0.015, 0, *0.012 * 1.4 ** np.arange(18)])
 
     @classmethod
     def build(cls, partitions: Partitions, clustering: Clustering, settled: np.ndarray, threads: int) -> "Graph":
@@ -173,12 +174,12 @@ class Graph(Method):
 
     def _walk(self, queries: Values, k: int) -> Walk:
         links, metric = self.links, self.metric
-        effort = self.effort * min(1, CONTRAST_RANK / k) ** 0.7  # a walk for many rows is already a long one
+        effort = (self.effort - _EVEN) * min(1, CONTRAST_RANK / k) ** 0.7  # a walk for many rows is already a long one
         beam = beam_for.py_func(k, boosted.py_func(effort, MOST_BOOST))
         room = max(len(links.entries), MOST_DOORS * DEGREE) + 64
         # Under a stand-in geometry the estimates say little, and every row that the walk keeps is measured.
         doubt = (
-            links.nibbles.error * (0.6 + 4 * self.effort**0.5)
+            links.nibbles.error * (0.6 + 4 * max(self.effort - _EVEN, 0) ** 0.5)
             if routing_geometry(metric) is metric.geometry
             else np.inf
         )
@@ -210,8 +211,8 @@ class Graph(Method):
         collector.rows[short], collector.distances[short] = -1 - np.arange(collector.k), np.inf
         collector.counts[short] = collector.k
         counts, width = walk.counters / len(queries), self.links.nibbles.codes.shape[1]
-        estimating = counts[ESTIMATES] * (2 + width / 60 + 2 * width / instructions.active().speed)
-        walking = 400 + queries.dim + counts[HOPS] * (90 + beam_for.py_func(collector.k, walk.effort) / 3) + estimating
+        estimating = counts[ESTIMATES] * (3 + width / 45 + 2 * width / instructions.active().speed)
+        walking = 400 + queries.dim + counts[HOPS] * (100 + beam_for.py_func(collector.k, walk.effort) / 3) + estimating
         measuring = rerank_work(self.values, self.metric, counts[MEASURED])
         return Work(walking + measuring + len(short) / len(queries) * len(self.values) * width / 15)
 

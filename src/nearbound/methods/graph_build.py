@@ -15,8 +15,8 @@ from nearbound.runtime.threads import run_slices
 from nearbound.stores.nibbles import Nibbles, estimate, query_shift, query_width
 
 DEGREE = 48
-NEIGHBOURS = 36  # found for each row before pruning
-_SPREAD = 1.4  # a candidate is dropped when its cost is this many times its cost from a kept neighbour
+NEIGHBOURS = 42  # found for each row before pruning
+_SPREAD = 1.6  # a candidate is dropped when its cost is this many times its cost from a kept neighbour
 _MOST_CANDIDATES = 256
 _NODES_IN_A_JOB = 1024
 _LANES = 16

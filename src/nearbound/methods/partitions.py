@@ -125,7 +125,7 @@ class Partitions(Method):
         probed = probe_codes(scan, routes, lists.starts, self._trust(exact), True, collector) / len(queries)
         offers = 12 * collector.k * (1 + math.log(1 + probed / collector.k))
         measuring = rerank_work(exact.values, exact.metric, scan.shortlist.measured[0] / len(queries))
-        return Work(routing + 1.25 * probed * dim / speed + offers + measuring, (probed + len(lists.sizes) / 3) * dim)
+        return Work(routing + probed * (dim + 32) / speed + offers + measuring, (probed + len(lists.sizes) / 3) * dim)
 
     def prepare_one(self, query: Values, collector: Nearest) -> Callable[[], bool] | None:
         if isinstance(self.exact, PlainScan):

@@ -1,7 +1,7 @@
 """A best-first walk over the graph, for one query.
 
 It stops when the best node not yet expanded is more than `effort` farther than the k-th best, in
-proportion to that one's distance. Hard queries therefore walk longer than easy ones. A query whose
+proportion to that one's distance; a negative effort stops it before that. Hard queries therefore walk longer than easy ones. A query whose
 neighbours barely stand out from the other rows, as happens when it is unlike them, is the hardest
 kind, and walks a second time with more effort.
 """
@@ -21,12 +21,11 @@ from nearbound.stores.encoded import encode_rows
 from nearbound.stores.nibbles import estimate, query_shift
 
 LANES = 16
-_DOORS, MOST_DOORS = 4, 8  # hubs of each tier that a first and a second walk pass through
+_DOORS, MOST_DOORS = 2, 8  # hubs of each tier that a first and a second walk pass through
 CONTRAST_RANK = 10
 _LEAST_BOOST, MOST_BOOST = 2.0, 12.0
 FIRST_ROWS = 8  # that a fine hub leads to
 _EXPANDED = -(2**31)
-_CAREFUL_HOPS = 2  # early hops change the best node so much that working ahead would be wasted
 WALKS, HOPS, ESTIMATES, MEASURED = range(4)
 
 
@@ -169,12 +168,12 @@ def _next_waiting(walk: Any, beam: int, limit: float) -> int:
 
 @inner
 def boosted(effort: float, boost: float) -> float:
-    return (effort + min(0.03, 2 * effort)) * boost  # the addition makes a boost count at low efforts too
+    return max(effort + min(0.03, 2 * effort), 0.003) * boost  # the addition makes a boost count at low efforts too
 
 
 @inner
 def beam_for(k: int, effort: float) -> int:
-    return int(min(1.2 * max(k, CONTRAST_RANK) + 12 + effort * (400 + 8 * k), 4096)) + LANES - 1 & -LANES
+    return int(min(1.2 * max(k, CONTRAST_RANK) + 12 + max(effort, 0) * (400 + 8 * k), 4096)) + LANES - 1 & -LANES
 
 
 @inner
@@ -189,10 +188,11 @@ def _explore(walk: Any, effort: float, doors: int) -> int:
     for rank in range(beam):
         walk.costs[rank], walk.nodes[rank] = np.inf, -1
     shift = query_shift(walk.query.bytes[0])
-    fresh, count, hops, limit = walk.fresh[0], _enter(walk, doors, mark, shift), 0, np.inf
+    fresh, count, hops = walk.fresh[0], _enter(walk, doors, mark, shift), 0
+    kth = limit = np.inf
     while True:
         # The next node's neighbours are fetched while the last one's are estimated.
-        node = _next_waiting(walk, beam, limit) if hops >= _CAREFUL_HOPS or count == 0 else -1
+        node = _next_waiting(walk, beam, limit)
         if node < 0 and count == 0:
             break
         queued = count
@@ -200,7 +200,7 @@ def _explore(walk: Any, effort: float, doors: int) -> int:
             queued = _gather(walk, walk.links.edges[node], mark, fresh, count)
             hops += 1
         _estimate(walk, shift, fresh, count)
-        wanted = min(limit, walk.costs[beam - 1])
+        wanted = min(max(limit, kth), walk.costs[beam - 1])
         for start in range(0, count, 64):
             bits = _below(walk.estimates[start:], count - start, wanted)
             while bits:
@@ -209,7 +209,7 @@ def _explore(walk: Any, effort: float, doors: int) -> int:
                 _insert(walk, beam, walk.estimates[n], fresh[n])
                 prefetch_row(walk.links.edges, fresh[n])
         kth = walk.costs[max(walk.k, CONTRAST_RANK) - 1]  # a walk for fewer rows stops too easily
-        limit = kth + effort * reach(walk.links.nibbles.frame, walk.query, 0, kth)
+        limit = kth + effort * reach(walk.links.nibbles.frame, walk.query, 0, kth) if kth < np.inf else np.inf
         for n in range(queued - count):
             fresh[n] = fresh[count + n]
         count = queued - count
@@ -222,7 +222,7 @@ def _choose_finalists(walk: Any, beam: int, effort: float) -> int:
     """An estimate's error grows with the query's distance from the row, so the band past the k-th does too."""
     frame, kth = walk.links.nibbles.frame, walk.costs[walk.k - 1]
     size = reach(frame, walk.query, 0, kth)
-    limit = kth + min(walk.doubt * (size if frame.products else math.sqrt(2 * size)), (effort + 0.01) * size)
+    limit = kth + min(walk.doubt * (size if frame.products else math.sqrt(2 * size)), (max(effort, 0) + 0.01) * size)
     # The query's own row is a finalist however poorly it is linked or estimated.
     count, twin = np.int64(walk.twin[0] >= 0), walk.twin[0]
     walk.finalists[0] = walk.links.rows[max(twin, 0)]
