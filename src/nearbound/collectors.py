@@ -7,7 +7,7 @@ import numpy as np
 from nearbound.runtime.jit import generic, inner, kernel
 from nearbound.runtime.lanes import F64, I64, Code, Pointer, Value, Variable, emitted
 
-_SHORT_LINE = 128
+_SHORT_LINE, _LONG_LINE = 128, 300
 
 
 class Nearest(NamedTuple):
@@ -148,11 +148,11 @@ def offer_all(collector: Any, query: int, rows: Any, distances: Any, count: int)
 
 
 @inner
-def finish_one(collector: Any) -> bool:
-    """Sort the answer to a lone query and clear the count for the next. Returns whether it was full."""
+def finish_one(collector: Any, trusted: bool) -> int:
+    """Sort the answer to a lone query and clear the count for the next. Returns that count, or -1 if not trusted."""
     count, collector.counts[0] = collector.counts[0], 0
     sort_line(collector.distances[0], collector.rows[0], count)
-    return count == collector.rows.shape[1]
+    return count if trusted else -1
 
 
 @kernel
@@ -177,7 +177,21 @@ def deal_matches(collector: Any, ends: Any, distances: Any, rows: Any) -> None:
 
 
 @kernel
-def sort_matches(starts: Any, distances: Any, rows: Any) -> None:
+def _sort_short_lines(starts: Any, distances: Any, rows: Any) -> None:
     for query in range(len(starts) - 1):
-        start = starts[query]
-        sort_line(distances[start:], rows[start:], starts[query + 1] - start)
+        start, size = starts[query], starts[query + 1] - starts[query]
+        if size <= _LONG_LINE:
+            sort_line(distances[start:], rows[start:], size)
+
+
+def sort_lines(starts: np.ndarray, distances: np.ndarray, rows: np.ndarray) -> None:
+    """Sort each query's matches. NumPy's vector sorts win on long lines, but are not stable, so ties take a second."""
+    _sort_short_lines(starts, distances, rows)
+    for query in np.flatnonzero(np.diff(starts) > _LONG_LINE):
+        line = slice(starts[query], starts[query + 1])
+        order = distances[line].argsort()
+        distances[line] = ordered = distances[line].take(order)
+        keys = rows[line].take(order)
+        keys[1:] |= np.cumsum(ordered[1:] != ordered[:-1]) << 32
+        keys.sort()
+        rows[line] = keys & 0xFFFFFFFF

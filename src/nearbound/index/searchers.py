@@ -2,19 +2,18 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from nearbound.collectors import Nearest
 from nearbound.methods import batches
 from nearbound.methods.base import Method
+from nearbound.methods.batches import Found
 from nearbound.methods.plain import WORK_IN_A_CALL
 from nearbound.methods.planner import Planner
 from nearbound.runtime.threads import thread_count
 from nearbound.stores.values import Values
 
-Found = tuple[np.ndarray, np.ndarray]  # rows and distances
 Guard = Callable[[str], None]  # raises if the named part of a mapped file is damaged
 _CALL_OVERHEAD = 6e4  # work in Python for a search that has no prepared call
 _MOST_PREPARED = 32  # combinations of k, recall and threads
@@ -25,13 +24,6 @@ def trusting(part: str) -> None:
     """The guard of a segment that was built in memory."""
 
 
-class _Prepared(NamedTuple):
-    call: Callable[[], bool]
-    query: np.ndarray
-    rows: np.ndarray
-    distances: np.ndarray
-
-
 class Searcher:
     """Searches all of a planner's rows. In every searcher, k may not exceed `count`."""
 
@@ -39,7 +31,7 @@ class Searcher:
         self.planner, self.guard, self.values = planner, guard, planner.exact.values
         self.count = planner.exact.count
         self._asked_before = False
-        self._idle: dict[tuple, list[_Prepared]] = {}
+        self._idle: dict[tuple, list[Callable]] = {}
 
     def _checked(self, method: Method) -> Method:
         self.guard("graph" if method.name == "graph" else "codes")
@@ -85,23 +77,19 @@ class Searcher:
             if len(self._idle) >= _MOST_PREPARED:
                 self._idle = {}
             prepared, idle = made, self._idle.setdefault((k, recall, threads), [])
-        call, place, rows, distances = prepared
-        place[...] = query
-        found = (rows.copy(), distances.copy()) if call() else None
+        found = prepared(query)
         idle.append(prepared)
         return found
 
-    def _prepare(self, k: int, recall: float, threads: int | None) -> _Prepared | None:
+    def _prepare(self, k: int, recall: float, threads: int | None) -> Callable | None:
         # Preparing takes as long as ten searches, and compiles more, so a first query does not wait for it.
         if self.planner.exact.metric.counts_matches or not self._asked_before:
             self._asked_before = True
             return None
         method = self.planner.choose(k, recall, 1)
-        if method.time_for(1) > WORK_IN_A_CALL / 10 or batches.useful_threads(method, 1, thread_count(threads)) > 1:
+        if method.time_for(1) > WORK_IN_A_CALL / 3:
             return None
-        query, collector = np.zeros((1, self.values.dim)), Nearest.empty(1, k)
-        call = self._checked(method).prepare_one(Values(query), collector)
-        return _Prepared(call, query[0], collector.rows[0], collector.distances[0]) if call else None
+        return batches.prepare_one(self._checked(method), self.values.dim, k, thread_count(threads))
 
 
 class MostRows:

@@ -55,10 +55,10 @@ class Method:
         """
         raise NotImplementedError
 
-    def prepare_one(self, query: Values, collector: Nearest) -> Callable[[], bool] | None:
+    def prepare_one(self, query: Values, collector: Nearest, part: int, parts: int) -> Callable[[], int] | None:
         """A fast call that fills the collector, in order, for whatever one float64 `query` holds at the time.
 
-        It returns False where it cannot vouch for the answer, as for a query that is not finite.
+        It returns how many rows it found, or -1 where it cannot vouch for the answer, as for a query that is not finite.
         """
         return None
 

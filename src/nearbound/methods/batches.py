@@ -1,15 +1,18 @@
 """Shares a search among threads, by queries or by rows, and puts the answers in order."""
 
 import threading
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from nearbound.collectors import Nearest, Within, deal_matches, merge_nearest, sort_matches, sort_nearest
+from nearbound.collectors import Nearest, Within, deal_matches, merge_nearest, sort_lines, sort_nearest
 from nearbound.methods.base import Method
 from nearbound.methods.plain import WORK_FOR_A_THREAD
 from nearbound.runtime.threads import run_jobs, run_slices
 from nearbound.stores.values import Values
 
+Found = tuple[np.ndarray, np.ndarray]  # rows and distances
 MAX_RESULTS = 2**29  # neighbours in one answer, which take 16 bytes each
 _FEW_QUERIES = 24  # a thread with fewer would mostly wait for memory, so threads share the rows instead
 
@@ -56,6 +59,30 @@ def nearest(method: Method, queries: Values, k: int, threads: int) -> tuple[np.n
     return answer.rows, answer.distances
 
 
+def prepare_one(method: Method, dim: int, k: int, threads: int) -> Callable[[np.ndarray], Found | None] | None:
+    """A quick search for one unchecked query at a time, which gives None where `nearest` must answer instead."""
+    parts, query = useful_threads(method, 1, threads), np.zeros((1, dim))
+    collectors = [Nearest.empty(1, k) for _ in range(parts)]
+    calls: list[Any] = [method.prepare_one(Values(query), own, part, parts) for part, own in enumerate(collectors)]
+    place, call, rows, distances = query[0], calls[0], collectors[0].rows[0], collectors[0].distances[0]
+
+    def alone(values: np.ndarray) -> Found | None:
+        place[...] = values
+        return (rows.copy(), distances.copy()) if call() == k else None
+
+    def together(values: np.ndarray) -> Found | None:
+        place[...] = values
+        counts = run_jobs(lambda part: calls[part](), parts, parts)
+        if min(counts) < 0 or sum(counts) < k:
+            return None
+        found = np.concatenate([own.rows[0, :count] for own, count in zip(collectors, counts, strict=True)])
+        lengths = np.concatenate([own.distances[0, :count] for own, count in zip(collectors, counts, strict=True)])
+        best = np.lexsort((found, lengths))[:k]
+        return found[best], lengths[best]
+
+    return None if call is None else alone if parts == 1 else together
+
+
 def within(method: Method, queries: Values, radius: float, threads: int) -> list[tuple[np.ndarray, np.ndarray]]:
     """Each query's rows and distances, closest first."""
     size, threads, parts = _plan(method, len(queries), 0, threads)
@@ -63,7 +90,7 @@ def within(method: Method, queries: Values, radius: float, threads: int) -> list
 
     def collect(some: Values, part: int) -> Within:
         nonlocal total
-        collector = Within.empty(radius, 2**16 + 1024 * len(some))
+        collector = Within.empty(radius, min(2**16 + 8192 * len(some), 2**23))  # pages cost nothing until written
         method.collect(some, collector, part, parts)
         with lock:
             total += int(collector.found[0])
@@ -81,7 +108,7 @@ def within(method: Method, queries: Values, radius: float, threads: int) -> list
         distances, rows, ends = np.empty(starts[-1]), np.empty(starts[-1], np.int64), starts.copy()
         for share in shares:
             deal_matches(share, ends, distances, rows)
-        sort_matches(starts, distances, rows)
+        sort_lines(starts, distances, rows)
         return [(rows[a:b], distances[a:b]) for a, b in zip(starts[:-1].tolist(), starts[1:].tolist(), strict=True)]
 
     return [found for batch in run_slices(search, len(queries), size, threads, "Searching") for found in batch]

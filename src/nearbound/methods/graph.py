@@ -71,10 +71,10 @@ def _search_batch(walk: Any, collector: Any) -> None:
 
 
 @inner
-def _search_one(state: Any) -> bool:
+def _search_one(state: Any) -> int:
     walk, collector = state
     search_graph(walk, 0, collector)
-    return finish_one(collector) & is_ordinary(walk.measure)
+    return finish_one(collector, is_ordinary(walk.measure))
 
 
 def _central_nodes(labels: np.ndarray, costs: np.ndarray) -> np.ndarray:
@@ -216,5 +216,5 @@ class Graph(Method):
         measuring = rerank_work(self.values, self.metric, counts[MEASURED])
         return Work(walking + measuring + len(short) / len(queries) * len(self.values) * width / 15)
 
-    def prepare_one(self, query: Values, collector: Nearest) -> Callable[[], bool]:
+    def prepare_one(self, query: Values, collector: Nearest, part: int, parts: int) -> Callable[[], int]:
         return prepared(_search_one, (self._walk(query, collector.k), collector))

@@ -54,14 +54,14 @@ def _probe_values(measure: Any, routes: Any, starts: Any, rows: Any, collector: 
 
 
 @inner
-def _search_one(state: Any) -> bool:
+def _search_one(state: Any) -> int:
     scan, members, space, routes, shares_frame, starts, trust, collector = state
     begin_one(scan, members, space)
     if not shares_frame:
         encode_rows(routes.centres.frame, scan.measure.queries, members, True, space, routes.queries)
     _probe_codes(scan, routes, starts, trust, collector)
     settle_all(scan, collector)
-    return finish_one(collector) & is_ordinary(scan.measure)
+    return finish_one(collector, is_ordinary(scan.measure))
 
 
 @dataclass(frozen=True)
@@ -127,7 +127,7 @@ class Partitions(Method):
         measuring = rerank_work(exact.values, exact.metric, scan.shortlist.measured[0] / len(queries))
         return Work(routing + probed * (dim + 32) / speed + offers + measuring, (probed + len(lists.sizes) / 3) * dim)
 
-    def prepare_one(self, query: Values, collector: Nearest) -> Callable[[], bool] | None:
+    def prepare_one(self, query: Values, collector: Nearest, part: int, parts: int) -> Callable[[], int] | None:
         if isinstance(self.exact, PlainScan):
             return None
         scan, routes = self.start(self.exact, query, collector)

@@ -73,10 +73,10 @@ def _offer_rows(measure: Any, members: Any, rows: Any, collector: Any) -> float:
 
 
 @inner
-def _search_one(state: Any) -> bool:
+def _search_one(state: Any) -> int:
     measure, members, rows, collector = state
     offer_rows(measure, members, rows, collector)
-    return finish_one(collector) & is_ordinary(measure)
+    return finish_one(collector, is_ordinary(measure))
 
 
 @kernel
@@ -124,8 +124,11 @@ class PlainScan(Method):
     def batch_size(self, k: int) -> int:
         return max(_slots(self.values), int(WORK_IN_A_CALL / self.work.arithmetic) // 10)
 
+    def _share(self, part: int, parts: int) -> range | np.ndarray:
+        return self._rows[self.count * part // parts : self.count * (part + 1) // parts]
+
     def collect(self, queries: Values, collector: Any, part: int = 0, parts: int = 1) -> None:
-        rows = self._rows[self.count * part // parts : self.count * (part + 1) // parts]
+        rows = self._share(part, parts)
         measure, step = self.measure(queries)
         members = _numbers(range(len(queries)))
         together = len(measure.widened) * max(1, step // (len(rows) + 1))
@@ -136,8 +139,10 @@ class PlainScan(Method):
                 if not abs(_offer_rows(measure, members[first : first + together], picks, collector)) < np.inf:
                     self._suspect()
 
-    def prepare_one(self, query: Values, collector: Nearest) -> Callable[[], bool]:
-        return prepared(_search_one, (self.measure(query)[0], _numbers(range(1)), _numbers(self._rows), collector))
+    def prepare_one(self, query: Values, collector: Nearest, part: int, parts: int) -> Callable[[], int]:
+        return prepared(
+            _search_one, (self.measure(query)[0], _numbers(range(1)), _numbers(self._share(part, parts)), collector)
+        )
 
     def measure(self, queries: Values) -> tuple[Measure, int]:
         """Space for these queries, and how many rows one kernel call may take."""

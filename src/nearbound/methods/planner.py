@@ -128,7 +128,8 @@ def _build_exact(values: Values, metric: Metric, method: str, threads: int, seed
         return Planner(PlainScan(values, metric))
     from nearbound.methods.scan import Scan
 
-    return Planner(Scan.build(values, metric, threads, seed, math.inf if thorough else 0))
+    scan = Scan.build(values, metric, threads, seed, math.inf if thorough else 0)
+    return Planner(scan.plain if method != "scan" and thorough and scan.is_hopeless() else scan)
 
 
 def build(

@@ -119,12 +119,12 @@ def _prime_one(scan: Any, members: Any, space: Any, routes: Any, starts: Any, co
 
 
 @inner
-def _search_one(state: Any) -> bool:
+def _search_one(state: Any) -> int:
     scan, members, space, spans, routes, starts, collector = state
     begin_one(scan, members, space)
     _prime_one(scan, members, space, routes, starts, collector)
     _sift_spans(scan, members, spans, True, collector)
-    return finish_one(collector) & is_ordinary(scan.measure)
+    return finish_one(collector, is_ordinary(scan.measure))
 
 
 class Scan(Method):
@@ -188,6 +188,17 @@ class Scan(Method):
         encoded: Encoded = encode(lists.centres.frame, queries, as_queries=True)
         return lists.routes(encoded, _PRIMING_EFFORT, 8 * k)
 
+    def _share(self, part: int, parts: int) -> np.ndarray:
+        return frozen(self._spans[part::parts].copy())
+
+    def is_hopeless(self) -> bool:
+        """Whether the codes rule out too little for a few stored rows, as when most rows are copies of one."""
+        queries = self.values[:: -(-self.count // 8)]
+        collector, spans = Nearest.empty(len(queries), 1), self._spans[:8]
+        scan = self.start(queries, collector)
+        _scan_batch(scan, np.arange(len(queries), dtype=np.int32), spans, True, collector)
+        return scan.shortlist.measured[0] / len(queries) > 2 * _HOPELESS * GROUP * np.ptp(spans, axis=1).sum()
+
     def collect(self, queries: Values, collector: Any, part: int = 0, parts: int = 1) -> None:
         if not self._prunes(collector.k):
             return self.plain.collect(queries, collector, part, parts)
@@ -195,7 +206,7 @@ class Scan(Method):
         if self.lists and collector.k:
             _prime_batch(scan, self._priming(self.lists, queries, collector.k), self.lists.starts, collector)
             scan.shortlist.measured[0] = 0
-        spans = self._spans if parts == 1 else frozen(self._spans[part::parts].copy())
+        spans = self._share(part, parts)
         # Sized for the worst case, in which every row needs its true distance.
         step = max(1, int(3 * WORK_IN_A_CALL / (len(queries) * pair_work(self.values, self.metric) * self._span_rows)))
         for done in range(step, len(spans) + step, step):
@@ -206,12 +217,19 @@ class Scan(Method):
                 _scan_batch(scan, members, spans[:0], True, collector)
                 places = np.concatenate([np.arange(first * GROUP, last * GROUP) for first, last in spans[done:]])
                 rows = self.codes.rows[places[~np.isnan(self.codes.biases[places])]]
-                return PlainScan(self.values, self.metric, rows).collect(queries, collector)
+                return PlainScan(self.values, self.metric, np.sort(rows)).collect(queries, collector)
 
-    def prepare_one(self, query: Values, collector: Nearest) -> Callable[[], bool]:
+    def prepare_one(self, query: Values, collector: Nearest, part: int, parts: int) -> Callable[[], int]:
         if not self._prunes(collector.k):
-            return self.plain.prepare_one(query, collector)
+            return self.plain.prepare_one(query, collector, part, parts)
         routing = (self._priming(self.lists, query, collector.k), self.lists.starts) if self.lists else (None, None)
         space = EncodingSpace.empty(1, query.dim)
-        state = self.start(query, collector), np.zeros(1, np.int32), space, self._spans, *routing, collector
+        state = (
+            self.start(query, collector),
+            np.zeros(1, np.int32),
+            space,
+            self._share(part, parts),
+            *routing,
+            collector,
+        )
         return prepared(_search_one, state)
