@@ -141,20 +141,25 @@ def churn(bench: Bench) -> Iterator[Figure]:
             rows = np.fromiter(unused, int, int(share * count))
             index.remove(random.choice(index.ids, len(rows), replace=False))
             index.add(base[rows], rows)
+            index.search(base[0])
         yield from against_fresh(bench, case, index)
 
 
 def drift(bench: Bench) -> Iterator[Figure]:
     """From 1% of the rows to all of them in 20 steps, cluster by cluster, so that new rows are unlike the old."""
-    order, index = np.argsort(bench.ranks["cluster"]), bench.index(None)
+    order = np.argsort(bench.ranks["cluster"])
     first, rest = np.split(order, [len(order) // 100])
-    for rows in (first, *np.array_split(rest, 20)):
-        index.add(bench.data.base[rows], rows)
-    yield from against_fresh(bench, "100x", index)
+    for case, searching in (("100x", False), ("100x, searched after each step", True)):
+        index = bench.index(None)
+        for rows in (first, *np.array_split(rest, 20)):
+            index.add(bench.data.base[rows], rows)
+            if searching:
+                index.search(bench.data.queries[0])
+        yield from against_fresh(bench, case, index)
 
 
 def adding(bench: Bench) -> Iterator[Figure]:
-    """Up to 30,000 rows, one a call on one thread, from an empty index. Our refits are included."""
+    """Up to 30,000 rows, one a call on one thread, from an empty index. Ours includes all refits and a last search."""
     base, theirs = bench.data.base[:30_000], bench.data.for_peers[0][:30_000]
 
     def costs(add: Callable, rows: np.ndarray) -> list[float]:
@@ -163,7 +168,17 @@ def adding(bench: Bench) -> Iterator[Figure]:
     bench.index(base).add(base[0])  # compiles
     index = nearbound.Index(metric=bench.data.metric, recall=ASKED, threads=1)
     ours, peer = costs(index.add, base), costs(living_peers.hnswlib_adder(base.shape[1], len(base)), theirs)
-    yield Figure("all", "µs a row", float(np.mean(ours)), {"hnswlib": float(np.mean(peer))}, least=1)
+    building = timed(partial(index.search, base[0]))[0] / len(base) * 1e6
+    yield Figure("all", "µs a row", float(np.mean(ours)) + building, {"hnswlib": float(np.mean(peer))}, least=1)
+    live = nearbound.Index(metric=bench.data.metric, recall=ASKED, threads=1)
+    searched = costs(lambda row: live.add(row)[0] % 100 or live.search(row), base)
+    yield Figure(
+        "with a search after every 100",
+        "µs a row",
+        float(np.mean(searched)),
+        {"hnswlib": float(np.mean(peer))},
+        least=1,
+    )
     earlier = {"the first half": float(np.mean(ours[:5]))}
     yield Figure("the second half", "µs a row", float(np.mean(ours[5:])), earlier, most=math.inf)
 

@@ -264,3 +264,31 @@ def test_a_fork_in_the_middle_of_another_threads_change(monkeypatch):
     finally:
         resume.set()
         writer.join()
+
+
+@pytest.mark.parametrize("finish", ["search", "similar", "save"])
+def test_filling_without_searching_builds_once(finish, monkeypatch, tmp_path):
+    from nearbound.methods import planner
+
+    rows, built, build = np.random.default_rng(0).normal(size=(6000, 8)), [], planner.build
+
+    def counting(values, metric, recall, method, *rest, **options):
+        built.extend([len(values)] * (method != "plain"))
+        return build(values, metric, recall, method, *rest, **options)
+
+    monkeypatch.setattr(planner, "build", counting)
+    index = Index(rows[:100], "euclidean", recall=0.9)
+    for part in np.array_split(rows[100:], 50):
+        index.add(part)
+    assert built == [100]
+
+    {
+        "search": lambda: index.search(rows[0]),
+        "similar": lambda: index.similar(0),
+        "save": lambda: index.save(tmp_path / "i"),
+    }[finish]()
+
+    assert built == [100, 6000] and index.describe()["built"][0] == "partitions"
+    assert index.search(rows[::50], 1).ids.ravel().tolist() == list(range(0, 6000, 50))
+    index.add(rows[:1000] + 9)  # now that it is in use, the change pays
+    assert built == [100, 6000, 7000]

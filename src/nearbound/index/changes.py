@@ -3,6 +3,9 @@
 New rows form a new segment. A segment is merged with those after it, and built afresh, once they
 hold an eighth as many rows as it does or an eighth of its own are removed. So there are few segments,
 centres and calibration never lag far behind the data, and each row is rebuilt a bounded number of times for each size.
+
+While nobody searches, as when an index is being filled, that building would be thrown away unused.
+Changes are then `lazy`: they only merge values, and leave the snapshot overdue for one build at the end.
 """
 
 from dataclasses import replace
@@ -23,20 +26,20 @@ _RATIO = 8
 _SMALL = 2**15  # values; copying a segment this small costs less than searching one more
 
 
-def _segment(state: Snapshot, values: Values, ids: Any, table: Any, first: bool, threads: int) -> Segment:
+def _segment(state: Snapshot, values: Values, ids: Any, table: Any, first: bool, threads: int, lazy: bool) -> Segment:
     """Only the `first` segment is large enough to repay the slowest preparations."""
     metric, recall, method, _, seed = state.settings
-    built = planner.build(values, metric, recall, method, threads, seed, thorough=first)
+    built = planner.build(values, metric, recall, "plain" if lazy else method, threads, seed, thorough=first)
     if state.samples is not None:
         built = built.calibrated(state.samples, threads)
-    return Segment(Searcher(built), ids, lambda: table)
+    return Segment(Searcher(built), ids, lambda: table, built=not lazy)
 
 
-def _rebuilt(state: Snapshot, parts: list[Any], first: bool, threads: int) -> Segment:
+def _rebuilt(state: Snapshot, parts: list[Any], first: bool, threads: int, lazy: bool = False) -> Segment:
     """One segment from the live rows of segments, or of new rows given as (values, ids, table)."""
     pieces = [_live_parts(part) if isinstance(part, Segment) else part for part in parts]
     if len(pieces) == 1 and not isinstance(parts[0], Segment):
-        return _segment(state, pieces[0][0], pieces[0][2], pieces[0][3], first, threads)
+        return _segment(state, pieces[0][0], pieces[0][2], pieces[0][3], first, threads, lazy)
     ids = ids_of(np.concatenate([ids.take(rows) for _, rows, ids, _ in pieces]))
     table = None
     if state.has_metadata:
@@ -44,30 +47,47 @@ def _rebuilt(state: Snapshot, parts: list[Any], first: bool, threads: int) -> Se
 
         tables = [table if len(rows) == len(table) else table.take(rows) for _, rows, _, table in pieces]
         table = pyarrow.concat_tables(tables).combine_chunks()
-    return _segment(state, joined([piece[:2] for piece in pieces], state.settings.metric), ids, table, first, threads)
+    return _segment(
+        state, joined([piece[:2] for piece in pieces], state.settings.metric), ids, table, first, threads, lazy
+    )
 
 
 def _live_parts(segment: Segment) -> tuple:
     return segment.values, segment.live_rows(), segment.ids, segment.metadata
 
 
+def _first_due(segments: list[Segment], new_rows: int, dim: int, lazy: bool, strict: bool) -> int:
+    """The place of the first segment to rebuild, together with all after it."""
+    start, later = len(segments), new_rows
+    for place, segment in reversed(list(enumerate(segments))):
+        stored, count = len(segment.ids), segment.count
+        stale = stored - count + later
+        outgrown = stale * (1 if lazy else _RATIO) >= count or (stale and stored * (dim + 24) < _SMALL)
+        if outgrown or not (lazy or segment.built) or (strict and stored > count):
+            start = place
+        later += count
+    return start
+
+
 def _settled(
-    state: Snapshot, segments: list[Segment], new: tuple | None, threads: int, strict: bool = False
+    state: Snapshot, segments: list[Segment], new: tuple | None, threads: int, lazy: bool, strict: bool = False
 ) -> Snapshot:
     """Add the new rows and merge what is due. With `strict`, no removed row remains."""
     parts: list[Any] = [segment for segment in segments if segment.count]
-    dim, later = state.blank.dim if state.blank is not None else 1, len(new[1]) if new else 0
-    start = len(parts)
-    for place in reversed(range(len(parts))):
-        stored, count = len(parts[place].ids), parts[place].count
-        stale = stored - count + later
-        if stale * _RATIO >= count or (stale and stored * (dim + 24) < _SMALL) or (strict and stored > count):
-            start = place
-        later += count
+    lazy = lazy and bool(parts)
+    start = _first_due(
+        parts, len(new[1]) if new else 0, state.blank.dim if state.blank is not None else 1, lazy, strict
+    )
     if segments and not segments[0].count:
         start = 0  # the next takes the first place, and was not prepared for it
     due = parts[start:] + ([new] if new else [])
-    return replace(state, segments=(*parts[:start], *([_rebuilt(state, due, start == 0, threads)] if due else [])))
+    merged = [_rebuilt(state, due, start == 0, threads, lazy)] if due else []
+    return replace(state, segments=(*parts[:start], *merged), overdue=lazy)
+
+
+def caught_up(state: Snapshot, threads: int) -> Snapshot:
+    """Do the building that lazy changes left."""
+    return _settled(state, list(state.segments), None, threads, lazy=False) if state.overdue else state
 
 
 def new_ids(state: Snapshot, given: Any, count: int) -> Any:
@@ -119,7 +139,7 @@ def _with_type(state: Snapshot, matrix: np.ndarray) -> Snapshot:
 
 
 def added(
-    state: Snapshot, vectors: Any, given_ids: Any, metadata: Any, replacing: bool, threads: int
+    state: Snapshot, vectors: Any, given_ids: Any, metadata: Any, replacing: bool, threads: int, lazy: bool
 ) -> tuple[Snapshot, np.ndarray]:
     """The next snapshot, and the new rows' ids."""
     array = as_array(vectors, "vectors")
@@ -146,14 +166,14 @@ def added(
     next_id = max(state.next_id, int(ids.max()) + 1) if isinstance(stored, IntegerIds) else 0
     segments = _without(state, old_rows) if replacing else list(state.segments)
     state = replace(state, id_kind=stored.kind, next_id=next_id)
-    return _settled(state, segments, (values, np.arange(len(ids)), stored, table), threads), ids
+    return _settled(state, segments, (values, np.arange(len(ids)), stored, table), threads, lazy), ids
 
 
 def _without(state: Snapshot, rows: np.ndarray) -> list[Segment]:
     return [segment.without(own) for segment, own in zip(state.segments, state.split(rows), strict=True)]
 
 
-def removed(state: Snapshot, ids: Any, where: Any, threads: int) -> Snapshot:
+def removed(state: Snapshot, ids: Any, where: Any, threads: int, lazy: bool) -> Snapshot:
     """Given both ids and a filter, a row goes only if it meets both."""
     if ids is None and where is None:
         raise ValueError("remove needs ids or where=. To remove everything, pass index.ids.")
@@ -170,24 +190,24 @@ def removed(state: Snapshot, ids: Any, where: Any, threads: int) -> Snapshot:
         matching = np.flatnonzero(np.concatenate([np.zeros(0, bool), *masks]))
         rows = matching if rows is None else np.intersect1d(rows, matching)
     assert rows is not None
-    return _settled(state, _without(state, rows), None, threads) if len(rows) else state
+    return _settled(state, _without(state, rows), None, threads, lazy) if len(rows) else state
 
 
 def purged(state: Snapshot, threads: int) -> Snapshot:
     """The same rows, with no trace of removed ones."""
     if all(segment.live is None for segment in state.segments):
-        return state
-    return _settled(state, list(state.segments), None, threads, strict=True)
+        return caught_up(state, threads)
+    return _settled(state, list(state.segments), None, threads, lazy=False, strict=True)
 
 
 def compacted(state: Snapshot, threads: int) -> Snapshot:
     if len(state.segments) < 2:
         return purged(state, threads)
-    return replace(state, segments=(_rebuilt(state, list(state.segments), True, threads),))
+    return replace(state, segments=(_rebuilt(state, list(state.segments), True, threads),), overdue=False)
 
 
 def calibrated(state: Snapshot, samples: Values, threads: int) -> Snapshot:
-    segments = []
+    state, segments = caught_up(state, threads), []
     for segment in state.segments:
         segment.whole.guard("all")
         whole = Searcher(segment.whole.planner.calibrated(samples, threads))

@@ -108,13 +108,30 @@ class Index:
     def _open(self, state: Snapshot, threads: int | None) -> "Index":
         thread_count(threads)
         self._state, self._threads = state, threads
+        self._searched = False  # since the last full refit
         self._locks: dict[int, Any] = {}  # by process: a forked child must not inherit a held lock
         return self
 
+    def _lock(self) -> Any:
+        return self._locks.setdefault(os.getpid(), threading.Lock())
+
     def _change(self, change: Callable[[Snapshot, int], Snapshot]) -> Snapshot:
-        with self._locks.setdefault(os.getpid(), threading.Lock()):
-            self._state = change(self._state, thread_count(self._threads))
-            return self._state
+        with self._lock():
+            before, after = self._state, change(self._state, thread_count(self._threads))
+            if not (before.segments and after.segments and before.segments[0].whole is after.segments[0].whole):
+                self._searched = False
+            self._state = after
+            return after
+
+    def _searchable(self) -> Snapshot:
+        """The state to search, after any building that was put off. A search never waits for another thread's."""
+        if self._state.overdue and (lock := self._lock()).acquire(blocking=False):
+            try:
+                self._state = changes.caught_up(self._state, thread_count(self._threads))
+            finally:
+                lock.release()
+        self._searched = True
+        return self._state
 
     # Searching
 
@@ -143,6 +160,8 @@ class Index:
             Ids and true distances, both (m, k) or (k,), closest first. Ties go to the row stored first.
         """
         state = self._state
+        if state.overdue or not self._searched:
+            state = self._searchable()
         given = queries if type(queries) is np.ndarray and queries.dtype.kind == "f" else as_array(queries, "queries")
         view = (
             state.everything if where is None and only is None and exclude is None else state.view(where, only, exclude)
@@ -178,7 +197,7 @@ class Index:
         The other arguments are those of `search`; they choose among the neighbours, not among `ids`.
         Where a filter allows k rows or fewer and one of `ids` is among them, every line is one shorter.
         """
-        state, workers, recall = self._state, self._workers(threads), self._recall(recall)
+        state, workers, recall = self._searchable(), self._workers(threads), self._recall(recall)
         view, own = state.view(where, only, exclude), state.live_rows() if ids is None else state.require(ids)
         k = whole_number(k, "k", 1)
         require_room(len(own) * min(k, view.count))
@@ -209,14 +228,14 @@ class Index:
         """Find the rows whose distance is at most `radius`: `Neighbors` for one query, and a list for a batch."""
         if isinstance(radius, bool) or not isinstance(radius, Real) or math.isnan(radius):
             raise ValueError(f"radius must be a number, not {radius!r}.")
-        state, given, workers = self._state, as_array(queries, "queries"), self._workers(threads)
+        state, given, workers = self._searchable(), as_array(queries, "queries"), self._workers(threads)
         view, wanted = state.view(where, only, exclude), self._queries(state, given, workers)
         found = [state.neighbors(*pair) for pair in view.within(wanted, float(radius), self._recall(recall), workers)]
         return found if given.ndim == 2 else found[0]
 
     def measure_recall(self, queries: ArrayLike, k: int = 10, **options: Any) -> float:
         """The share of these queries' true k neighbours that `search`, given the same options, finds."""
-        frozen = object.__new__(type(self))._open(self._state, self._threads)
+        frozen = object.__new__(type(self))._open(self._searchable(), self._threads)
         found, truth = (frozen.search(queries, k, **{**options, **extra}).distances for extra in ({}, {"recall": 1.0}))
         if not len(truth) and truth.ndim == 2:
             raise ValueError("measure_recall needs at least one query.")
@@ -269,7 +288,7 @@ class Index:
 
         def change(state: Snapshot, threads: int) -> Snapshot:
             nonlocal stored
-            state, stored = changes.added(state, vectors, ids, metadata, replacing, threads)
+            state, stored = changes.added(state, vectors, ids, metadata, replacing, threads, lazy=not self._searched)
             return state
 
         self._change(change)
@@ -284,7 +303,7 @@ class Index:
 
         def change(state: Snapshot, threads: int) -> Snapshot:
             nonlocal gone
-            after = changes.removed(state, ids, where, threads)
+            after = changes.removed(state, ids, where, threads, lazy=not self._searched)
             gone = state.count - after.count
             return after
 

@@ -42,6 +42,7 @@ class Segment:
     ids: Ids
     read_metadata: Callable[[], Any]  # an Arrow table or None; a file's is checked on first use
     live: np.ndarray | None = None
+    built: bool = True  # false while it has only its values, whatever would pay
     _matches: _Recent = field(default_factory=_Recent)  # masks over all rows, so they outlast a removal
     _filters: _Recent = field(default_factory=_Recent, init=False)
 
@@ -77,7 +78,7 @@ class Segment:
         return replace(self, live=live)
 
     def with_metadata(self, table: Any) -> "Segment":
-        return Segment(self.whole, self.ids, lambda: table, self.live)
+        return Segment(self.whole, self.ids, lambda: table, self.live, self.built)
 
     def matching(self, where: Any, key: Hashable) -> np.ndarray:
         """A mask of the rows that match, removed ones too."""

@@ -95,6 +95,7 @@ class Snapshot:
     blank_metadata: Any = lambda: None  # gives the columns as a table of no rows, even when no segment is left
     notes: dict[str, Any] = field(default_factory=dict)  # shared by all snapshots of one index
     samples: Values | None = None  # the user's calibration queries, used again at every refit
+    overdue: bool = False  # whether changes have put off building
 
     @lazy
     def firsts(self) -> list[int]:

@@ -38,7 +38,7 @@ def require_all_valid(matrix: np.ndarray, name: str, metric: Metric, threads: in
     def check(part: slice) -> None:
         require_valid(matrix[part], name, metric, part.start)
 
-    _each_part(check, matrix, threads if matrix.size > 16 * _VALUES_AT_ONCE else 1)
+    _each_part(check, matrix, threads if matrix.size > 4 * _VALUES_AT_ONCE else 1)
 
 
 def _each_part(job: Any, matrix: np.ndarray, threads: int) -> None:

@@ -58,7 +58,7 @@ class Method:
     def prepare_one(self, query: Values, collector: Nearest, part: int, parts: int) -> Callable[[], int] | None:
         """A fast call that fills the collector, in order, for whatever one float64 `query` holds at the time.
 
-        It returns how many rows it found, or -1 where it cannot vouch for the answer, as for a query that is not finite.
+        It returns how many rows it found, or -1 where it cannot vouch for them, as for a query that is not finite.
         """
         return None
 

@@ -11,7 +11,8 @@ from nearbound.runtime.threads import run_slices
 from nearbound.stores.values import Values
 
 _STANDARD_ERRORS = 2.5  # the margin for sampling error
-_COUNTED = 128  # queries that run at every effort, to count its work
+_COUNTED = 75  # queries that run at every effort, to count its work
+_LITTLE = 0.7
 _ENOUGH = 0.9985  # a mean recall past which the sample has too few misses to say more
 
 
@@ -64,17 +65,23 @@ def _try(method: Any, queries: Values, truth: np.ndarray, threads: int) -> tuple
     return np.concatenate([found for found, _ in parts]), parts[0][1]
 
 
-def measure_curve(method: Any, queries: Values, truth: np.ndarray, most_work: float, threads: int) -> Curve:
-    """Raise the effort until recall is all but full or the work passes `most_work`. `truth` holds distances."""
+def measure_curve(
+    method: Any, queries: Values, truth: np.ndarray, most_work: float, after: Curve | None, threads: int
+) -> Curve:
+    """Raise the effort until recall is all but full or the work passes `most_work`. `truth` holds distances.
+
+    Efforts that gave little `after` a smaller k are skipped.
+    """
     count, points, work = len(queries), [], method.work
     found = np.zeros(count)
-    for effort in method.efforts:
+    least = max(after.efforts[after.recalls < _LITTLE], default=0) if after else 0
+    for effort in method.efforts[method.efforts >= least]:
         # A query that has all of its neighbours keeps them at a higher effort, so most need not run again.
         pending = np.flatnonzero((found < 1) | (np.arange(count) < _COUNTED))
         found[pending], work = _try(method.at(effort, work), queries[pending], truth[pending], threads)
         margin = _STANDARD_ERRORS * math.sqrt((found.var() + 1 / count) / count)
         points.append((effort, max(found.mean() - margin, 0), *work))
-        if found.mean() >= _ENOUGH or work.arithmetic > most_work:
+        if found.mean() >= min(_ENOUGH, 1 - 1 / count) or work.arithmetic > most_work:
             break
     efforts, reached, arithmetic, traffic = np.array(points).T
     return Curve(efforts, np.maximum.accumulate(reached), arithmetic, traffic)

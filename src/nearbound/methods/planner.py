@@ -87,9 +87,11 @@ class Planner:
 
     def _curves(self, method: Any, queries: Values, truths: dict[int, np.ndarray], threads: int) -> dict[int, Curve]:
         most_work = 4 * self.exact.time_for(1) + 1e5 if self.forced else self.exact.time_for(16) / 2
-        ks, curves = sorted(k for k in truths if k <= method.most_neighbours), {}
+        ks = sorted(k for k in truths if k <= method.most_neighbours)
+        curves: dict[int, Curve] = {}
         for k in ks:
-            curves[k] = measure_curve(method, queries[: len(truths[k])], truths[k], most_work + 100 * k, threads)
+            truth, after = truths[k], curves[max(curves)] if curves else None
+            curves[k] = measure_curve(method, queries[: len(truth)], truth, most_work + 100 * k, after, threads)
             report(f"Calibrating the {method.name}", len(curves), len(ks))
         return curves
 

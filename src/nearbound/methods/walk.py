@@ -1,9 +1,9 @@
 """A best-first walk over the graph, for one query.
 
 It stops when the best node not yet expanded is more than `effort` farther than the k-th best, in
-proportion to that one's distance; a negative effort stops it before that. Hard queries therefore walk longer than easy ones. A query whose
-neighbours barely stand out from the other rows, as happens when it is unlike them, is the hardest
-kind, and walks a second time with more effort.
+proportion to that one's distance; a negative effort stops it before that. Hard queries therefore walk
+longer than easy ones. A query whose neighbours barely stand out from the other rows, as happens when
+it is unlike them, is the hardest kind, and walks a second time with more effort.
 """
 
 import math
