@@ -35,7 +35,10 @@ class Server:
         """Seconds a query, and the rows found."""
         calls, threads = (list(self.queries[:SINGLES, None]), 1) if single else ([self.queries], THREADS)
         seconds, found = timed(lambda: [self.search(queries, k, effort, threads) for queries in calls])
-        ids = np.concatenate(found)
+        # A peer at a low effort can return fewer than k, and those count as misses.
+        ids = np.concatenate(
+            [np.pad(np.array(f, np.int64), ((0, 0), (0, k - len(f[0]))), constant_values=-1) for f in found]
+        )
         return seconds / len(ids), ids
 
 

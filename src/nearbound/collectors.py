@@ -6,6 +6,7 @@ import numpy as np
 
 from nearbound.runtime.jit import generic, inner, kernel
 from nearbound.runtime.lanes import F64, I64, Code, Pointer, Value, Variable, emitted
+from nearbound.runtime.threads import checkpoint
 
 _SHORT_LINE, _LONG_LINE = 128, 300
 
@@ -155,10 +156,10 @@ def finish_one(collector: Any, trusted: bool) -> int:
     return count if trusted else -1
 
 
-@kernel
-def sort_nearest(collector: Any) -> None:
-    for query in range(len(collector.counts)):
-        sort_line(collector.distances[query], collector.rows[query], collector.counts[query])
+def sort_nearest(collector: Nearest) -> None:
+    """Every line must be full."""
+    starts = np.arange(len(collector.counts) + 1) * collector.k
+    sort_lines(starts, collector.distances.reshape(-1), collector.rows.reshape(-1))
 
 
 @kernel
@@ -188,6 +189,7 @@ def sort_lines(starts: np.ndarray, distances: np.ndarray, rows: np.ndarray) -> N
     """Sort each query's matches. NumPy's vector sorts win on long lines, but are not stable, so ties take a second."""
     _sort_short_lines(starts, distances, rows)
     for query in np.flatnonzero(np.diff(starts) > _LONG_LINE):
+        checkpoint()
         line = slice(starts[query], starts[query + 1])
         order = distances[line].argsort()
         distances[line] = ordered = distances[line].take(order)

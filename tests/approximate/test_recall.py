@@ -192,3 +192,11 @@ def test_a_recall_outside_its_range_is_refused(recall):
         nearbound.Index(np.eye(2), recall=recall)
     with pytest.raises(ValueError, match="recall must be above 0 and at most 1"):
         nearbound.Index(np.eye(2)).search(np.ones(2), recall=recall)
+
+
+def test_a_recall_past_a_plateau_needs_more_effort_than_the_plateau():
+    from nearbound.methods.calibration import Curve, read_curves
+
+    curve = Curve(np.array([1.0, 2, 4, 8]), np.array([0.9, 0.9, 0.9, 0.99]), np.ones(4), np.ones(4))
+    assert read_curves({10: curve}, 10, 0.9)[0] == 1
+    assert 4 < read_curves({10: curve}, 10, 0.91)[0] < 8

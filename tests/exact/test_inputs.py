@@ -103,7 +103,8 @@ STORED_TYPES = ["uint8", "int8", "float16", "float32", "float64"]
 @pytest.mark.parametrize("dtype", [*STORED_TYPES, "bool", "int16", "uint16", "int32", "uint32", "int64", "uint64"])
 def test_element_types(dtype, metric):
     rows = full_range(dtype, 300)
-    index = nearbound.Index(rows, metric, method="scan")
+    too_long = metric == "euclidean" and "int64" in dtype  # an index rounds these only when told to
+    index = nearbound.Index(rows, metric, method="scan", dtype="float64" if too_long else None)
     for queries in (rows[:5], rows[:5].astype(np.float64))[: 1 if rows.itemsize == 8 else 2]:
         Truth(queries, rows, metric).check_nearest(index.search(queries), 10)
         assert_identical(nearbound.search(queries, rows, metric=metric), index.search(queries))

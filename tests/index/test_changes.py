@@ -150,6 +150,7 @@ def test_the_rows_left_when_the_oldest_all_go_are_built_like_fresh_ones():
     rows, settings = embeddings(2200, 8), {"metric": "euclidean", "recall": 0.9, "method": "partitions"}
     index = Index(rows[:2000], **settings)
     index.add(rows[2000:])
+    index.search(rows[0])
     index.remove(range(2000))
     assert index.describe()["built"] == Index(rows[2000:], **settings).describe()["built"]
 
@@ -292,3 +293,35 @@ def test_filling_without_searching_builds_once(finish, monkeypatch, tmp_path):
     assert index.search(rows[::50], 1).ids.ravel().tolist() == list(range(0, 6000, 50))
     index.add(rows[:1000] + 9)  # now that it is in use, the change pays
     assert built == [100, 6000, 7000]
+
+
+def test_an_index_without_memory_for_its_build_still_answers(monkeypatch):
+    rows = np.random.default_rng(0).normal(size=(600, 8))
+    index = Index(rows[:100], "euclidean")
+    index.add(rows[100:])
+
+    def no_memory(*arguments):
+        raise MemoryError
+
+    monkeypatch.setattr("nearbound.index.changes.caught_up", no_memory)
+    assert index.search(rows[::100], 1).ids.ravel().tolist() == list(range(0, 600, 100))
+
+
+def test_queries_inside_a_removed_cluster_do_not_search_for_all_of_it(monkeypatch):
+    from nearbound.methods import batches
+
+    rows = np.random.default_rng(0).normal(size=(5000, 8))
+    rows[:500] += 50
+    index, asked, nearest = Index(rows, "euclidean"), [], batches.nearest
+    index.remove(range(500))
+    monkeypatch.setattr(batches, "nearest", lambda *given: asked.append(given[2]) or nearest(*given))
+
+    ids, distances = index.search(rows[:5])
+
+    Truth(rows[:5], rows[500:], "euclidean").check_nearest((ids - 500, distances), 10)
+    assert len(asked) == 3 and max(asked) < 100
+
+
+def test_integers_that_would_be_rounded_are_refused():
+    with pytest.raises(ValueError, match="Row 1 of vectors has 9007199254740993"):
+        Index(np.array([[1], [2**53 + 1]]), "euclidean")

@@ -76,7 +76,6 @@ def on_a_line(metadata, count=5):
         (pc.field("lang").is_null(), [3]),
         (pc.field(1) == 2019, [0]),
     ],
-    ids=str,
 )
 def test_filter_forms(where, expected):
     index = on_a_line(COLUMNS)
@@ -129,14 +128,13 @@ def test_a_decimal_fraction_finds_the_float32_it_was_stored_as():
         ("year > 1", "where must be"),
         (pc.field("year") + 1, "Cannot evaluate"),
     ],
-    ids=str,
 )
 def test_bad_filters_name_the_cause(where, message):
     with pytest.raises((TypeError, ValueError), match=message):
         matching(on_a_line(COLUMNS), where)
 
 
-@pytest.mark.parametrize("where", [{}, [], [[]], [[], [("year", "=", 2019)]], MappingProxyType({})], ids=str)
+@pytest.mark.parametrize("where", [{}, [], [[]], [[], [("year", "=", 2019)]], MappingProxyType({})])
 def test_an_empty_filter_removes_nothing(where):
     index = on_a_line(COLUMNS)
     with pytest.raises(ValueError, match="empty"):

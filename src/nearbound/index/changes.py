@@ -32,11 +32,14 @@ def _segment(state: Snapshot, values: Values, ids: Any, table: Any, first: bool,
     built = planner.build(values, metric, recall, "plain" if lazy else method, threads, seed, thorough=first)
     if state.samples is not None:
         built = built.calibrated(state.samples, threads)
-    return Segment(Searcher(built), ids, lambda: table, built=not lazy)
+    return Segment(Searcher(built, samples=state.samples), ids, lambda: table, built=not lazy)
 
 
 def _rebuilt(state: Snapshot, parts: list[Any], first: bool, threads: int, lazy: bool = False) -> Segment:
     """One segment from the live rows of segments, or of new rows given as (values, ids, table)."""
+    if len(parts) == 1 and isinstance(only := parts[0], Segment) and only.live is None:
+        only.values.require_intact(slice(None))
+        parts = [_live_parts(only)]  # nothing to copy
     pieces = [_live_parts(part) if isinstance(part, Segment) else part for part in parts]
     if len(pieces) == 1 and not isinstance(parts[0], Segment):
         return _segment(state, pieces[0][0], pieces[0][2], pieces[0][3], first, threads, lazy)
@@ -210,7 +213,7 @@ def calibrated(state: Snapshot, samples: Values, threads: int) -> Snapshot:
     state, segments = caught_up(state, threads), []
     for segment in state.segments:
         segment.whole.guard("all")
-        whole = Searcher(segment.whole.planner.calibrated(samples, threads))
+        whole = Searcher(segment.whole.planner.calibrated(samples, threads), samples=samples)
         segment.values.require_unbroken()
         segments.append(replace(segment, whole=whole))
     return replace(state, segments=tuple(segments), samples=samples)

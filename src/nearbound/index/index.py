@@ -5,6 +5,8 @@ import math
 import os
 import threading
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -108,28 +110,36 @@ class Index:
     def _open(self, state: Snapshot, threads: int | None) -> "Index":
         thread_count(threads)
         self._state, self._threads = state, threads
-        self._searched = False  # since the last full refit
+        self._searched = self._in_use = False  # since the last full refit: now, and when a change began
         self._locks: dict[int, Any] = {}  # by process: a forked child must not inherit a held lock
         return self
 
     def _lock(self) -> Any:
-        return self._locks.setdefault(os.getpid(), threading.Lock())
+        return self._locks.setdefault(os.getpid(), threading.RLock())
 
     def _change(self, change: Callable[[Snapshot, int], Snapshot]) -> Snapshot:
         with self._lock():
-            before, after = self._state, change(self._state, thread_count(self._threads))
-            if not (before.segments and after.segments and before.segments[0].whole is after.segments[0].whole):
-                self._searched = False
-            self._state = after
-            return after
+            # The flag is cleared first, so that searches made during a long refit count towards the next.
+            self._in_use, self._searched, before = self._searched, False, self._state.segments
+            try:
+                self._state = change(self._state, thread_count(self._threads))
+                return self._state
+            finally:
+                after = self._state.segments
+                if self._in_use and before and after and before[0].whole is after[0].whole:
+                    self._searched = True
 
     def _searchable(self) -> Snapshot:
         """The state to search, after any building that was put off. A search never waits for another thread's."""
-        if self._state.overdue and (lock := self._lock()).acquire(blocking=False):
+        if self._state.overdue:
             try:
-                self._state = changes.caught_up(self._state, thread_count(self._threads))
+                if self._lock().acquire(blocking=False):
+                    self._state = changes.caught_up(self._state, thread_count(self._threads))
+            except MemoryError:  # the rows can still be searched as they are, and the next change tries again
+                self._state = replace(self._state, overdue=False)
             finally:
-                lock.release()
+                with suppress(RuntimeError):  # not acquired
+                    self._lock().release()
         self._searched = True
         return self._state
 
@@ -235,7 +245,7 @@ class Index:
 
     def measure_recall(self, queries: ArrayLike, k: int = 10, **options: Any) -> float:
         """The share of these queries' true k neighbours that `search`, given the same options, finds."""
-        frozen = object.__new__(type(self))._open(self._searchable(), self._threads)
+        frozen = object.__new__(type(self))._open(replace(self._searchable(), overdue=False), self._threads)
         found, truth = (frozen.search(queries, k, **{**options, **extra}).distances for extra in ({}, {"recall": 1.0}))
         if not len(truth) and truth.ndim == 2:
             raise ValueError("measure_recall needs at least one query.")
@@ -288,7 +298,7 @@ class Index:
 
         def change(state: Snapshot, threads: int) -> Snapshot:
             nonlocal stored
-            state, stored = changes.added(state, vectors, ids, metadata, replacing, threads, lazy=not self._searched)
+            state, stored = changes.added(state, vectors, ids, metadata, replacing, threads, lazy=not self._in_use)
             return state
 
         self._change(change)
@@ -303,7 +313,7 @@ class Index:
 
         def change(state: Snapshot, threads: int) -> Snapshot:
             nonlocal gone
-            after = changes.removed(state, ids, where, threads, lazy=not self._searched)
+            after = changes.removed(state, ids, where, threads, lazy=not self._in_use)
             gone = state.count - after.count
             return after
 
@@ -391,6 +401,7 @@ class Index:
         shape = f"{facts['rows']:,} x {facts['dim']}" if facts["dim"] else "empty"
         promise = "exact" if facts["recall"] == 1 else f"recall {facts['recall']:g}"
         built = " + ".join(facts["built"]) or "nothing built"
+        built += "" if all(segment.built for segment in self._state.segments) else " until the next search"
         return f"<nearbound.Index: {shape}, {facts['metric']}, {promise}, {built}, {facts['bytes'] / 1e6:,.1f} MB>"
 
     # Saving

@@ -167,7 +167,7 @@ def _guard(container: Container, prefix: str, part: str) -> None:
     container.verify(b for b in container.arrays if b.startswith(prefix) and b.endswith(_CHECKED_LATER.get(part, "")))
 
 
-def _segment(container: Container, entry: dict, metric: Metric) -> Segment:
+def _segment(container: Container, entry: dict, metric: Metric, samples: Values | None) -> Segment:
     arrays, values, ids = container.arrays, _values(container, entry["values"]), entry["ids"]
     assert values is not None
     values.seals, values.damage = Seals.of(arrays[entry["seals"]]), str(container.damaged("vectors"))
@@ -177,7 +177,7 @@ def _segment(container: Container, entry: dict, metric: Metric) -> Segment:
     else:
         stored = IntegerIds(arrays[ids["block"]] if "block" in ids else range(ids["first"], ids["first"] + len(values)))
     guard = cache(partial(_guard, container, entry["values"]["block"].removesuffix("values")))
-    whole = Searcher(_tree(container, entry["search"], {"values": values, "metric": metric}), guard)
+    whole = Searcher(_tree(container, entry["search"], {"values": values, "metric": metric}), guard, samples)
     return Segment(whole, stored, cache(partial(_table, container, entry["metadata"])))
 
 
@@ -201,7 +201,10 @@ def _snapshot(container: Container, manifest: dict) -> Snapshot:
     metric, dtype = find_metric(manifest["metric"], manifest["p"]), manifest["dtype"] and np.dtype(manifest["dtype"])
     return Snapshot(
         Settings(metric, manifest["recall"], manifest["method"], dtype, manifest["seed"]),
-        tuple(_segment(container, entry, metric) for entry in manifest["segments"]),
+        tuple(
+            _segment(container, entry, metric, _values(container, manifest["samples"]))
+            for entry in manifest["segments"]
+        ),
         _values(container, manifest["blank"]),
         manifest["id_kind"],
         manifest["next_id"],

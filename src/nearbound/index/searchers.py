@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,8 @@ def trusting(part: str) -> None:
 class Searcher:
     """Searches all of a planner's rows. In every searcher, k may not exceed `count`."""
 
-    def __init__(self, planner: Planner, guard: Guard = trusting) -> None:
+    def __init__(self, planner: Planner, guard: Guard = trusting, samples: Values | None = None) -> None:
+        self.samples = samples  # the user's calibration queries, for filters to calibrate on too
         self.planner, self.guard, self.values = planner, guard, planner.exact.values
         self.count = planner.exact.count
         self._asked_before = False
@@ -95,13 +97,21 @@ class Searcher:
 class MostRows:
     """Finds a few more than k and drops the hidden ones, so it needs no preparation and keeps the calibrated recall."""
 
-    def __init__(self, whole: Any, shown: Callable[[np.ndarray], np.ndarray], hidden: int, spare: int = 0) -> None:
+    def __init__(
+        self,
+        whole: Any,
+        shown: Callable[[np.ndarray], np.ndarray],
+        hidden: int,
+        spare: int = 0,
+        rescue: Callable[[], Any] | None = None,
+    ) -> None:
         """`shown` tells which of some rows may be returned; `hidden` of the rows that `whole` searches may not.
 
-        `spare` more are found at first where hidden rows tend to lie near the queries.
+        `spare` more are found at first where hidden rows tend to lie near the queries. `rescue` gives a
+        searcher of just the shown rows, for queries among hidden ones.
         """
         self._whole, self._shown, self._hidden, self._spare = whole, shown, hidden, spare
-        self.count = whole.count - hidden
+        self.count, self._rescue = whole.count - hidden, rescue
 
     def _widened(self, k: int) -> int:
         expected = k * self._hidden / max(self.count, 1)
@@ -123,8 +133,12 @@ class MostRows:
         return np.concatenate([rows for rows, _ in parts]), np.concatenate([distances for _, distances in parts])
 
     def _again(self, queries: Values, k: int, recall: float, threads: int, wide: int) -> Found:
-        """For queries among hidden rows. Their answers lie at the far end of a list, where recall is lowest."""
-        return self.nearest(queries, k, recall if wide < 2 * k + 8 else 1.0, threads, min(3 * wide, k + self._hidden))
+        """For queries that found too few. Past one more try they lie among hidden rows, so those are all passed."""
+        if wide == self._widened(k):
+            return self.nearest(queries, k, recall, threads, min(3 * wide, k + self._hidden))
+        if self._rescue:
+            return self._rescue().nearest(queries, k, recall, threads)
+        return self.nearest(queries, k, 1.0, threads, k + self._hidden)
 
     def _keep(self, found: Found) -> Found:
         shown = self._shown(found[0])
@@ -147,10 +161,12 @@ class SomeRows:
     Buying when the rent paid equals the price is never worse than twice the best choice in hindsight.
     """
 
-    def __init__(self, whole: Searcher, rows: np.ndarray) -> None:
+    def __init__(self, whole: Searcher, rows: np.ndarray, once: bool = False) -> None:
+        """A chosen method is prepared at once, so that its answers do not change with use, unless used only `once`."""
         from nearbound.methods import subsets
 
         self._whole, self._rows, self.count = whole, rows, len(rows)
+        self._eager = whole.planner.forced and not once
         self._searcher = Searcher(subsets.in_place(whole.planner, rows), whole.guard)
         self._price, self._rent = subsets.gathering_work(whole.planner, len(rows)), 0.0
 
@@ -162,14 +178,17 @@ class SomeRows:
     def _ready(self, queries: int, k: int, recall: float, threads: int | None) -> Searcher:
         from nearbound.methods import subsets
 
-        planner, forced = self._searcher.planner, self._whole.planner.forced
+        planner, forced = self._searcher.planner, self._eager
         self._charge(queries, k, recall)
         if self._price < math.inf and (forced or self._rent >= self._price):
             planner = subsets.gathered(self._whole.planner, self._rows, thread_count(threads))
             self._searcher, self._price, self._rent = Searcher(planner), math.inf, 0.0
             self._charge(queries, k, recall)
         if recall < 1 and (forced or self._rent >= planner.calibrating_work(k)) and planner.lacks(k):
-            self._searcher, self._rent = Searcher(planner.calibrated_for(k, thread_count(threads))), 0.0
+            self._searcher, self._rent = (
+                Searcher(planner.calibrated_for(k, self._whole.samples, thread_count(threads))),
+                0.0,
+            )
         return self._searcher
 
     def nearest(self, queries: Values, k: int, recall: float, threads: int) -> Found:
@@ -187,6 +206,7 @@ class SomeRows:
 def restricted(whole: Searcher, allowed: np.ndarray) -> Any:
     """The searcher that suits a mask over the rows."""
     hidden = len(allowed) - int(np.count_nonzero(allowed))
+    shown = cache(lambda: SomeRows(whole, np.flatnonzero(allowed).astype(np.int32)))
     if hidden > _MOST_HIDDEN * len(allowed):
-        return SomeRows(whole, np.flatnonzero(allowed).astype(np.int32))
-    return MostRows(whole, allowed.take, hidden) if hidden else whole
+        return shown()
+    return MostRows(whole, allowed.take, hidden, rescue=shown) if hidden else whole

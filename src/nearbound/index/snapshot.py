@@ -212,7 +212,7 @@ class Snapshot:
         for segment, (allowed, searcher), rows in zip(self.segments, parts, self.split(listed), strict=True):
             rows = rows if allowed is None else rows[allowed[rows]]
             searchers.append(
-                _except(searcher, rows) if only is None else SomeRows(segment.whole, rows.astype(np.int32))
+                _except(searcher, rows) if only is None else SomeRows(segment.whole, rows.astype(np.int32), once=True)
             )
         return View(list(zip(self.firsts, searchers, strict=False)))
 

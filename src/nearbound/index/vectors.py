@@ -132,6 +132,8 @@ def owned(matrix: np.ndarray, metric: Metric, dtype: np.dtype | None, packed: bo
     def fill(part: slice) -> None:
         rows = matrix[part]
         require_valid(rows, "vectors", metric, part.start)
+        if dtype is None and rows.dtype.kind in "iu" and rows.itemsize == 8 and copy.dtype.kind == "f":
+            _require_exact_integers(rows, part.start)
         copy[part] = rows if dtype is None else _rounded(rows, dtype, part.start)
 
     _each_part(fill, matrix, threads)
@@ -152,6 +154,14 @@ def joined(parts: list[tuple[Values, np.ndarray]], metric: Metric) -> Values:
             ].array
             first += len(some)
     return Values(copy, like.dim, like.packed)
+
+
+def _require_exact_integers(rows: np.ndarray, first_row: int) -> None:
+    for row, column in np.argwhere(np.abs(rows.astype(np.float64)) >= 2**53)[:1]:
+        raise ValueError(
+            f"Row {first_row + row} of vectors has {rows[row, column]} in column {column}, and integers from 2**53 up "
+            'cannot all be stored exactly. Subtract an offset, or pass dtype="float64" to round them.'
+        )
 
 
 def _rounded(rows: np.ndarray, dtype: np.dtype, first_row: int) -> np.ndarray:

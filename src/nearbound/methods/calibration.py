@@ -29,10 +29,11 @@ class Curve(NamedTuple):
         if not len(self.recalls) or recall > self.recalls[-1]:
             return None
         # Misses fall about as a power of the effort, so logarithms interpolate well.
-        first = np.unique(self.recalls, return_index=True)[1]
-        hits, wanted = -np.log1p(-self.recalls[first]), -math.log1p(-recall)
+        enough = int(np.searchsorted(self.recalls, recall))
+        around = slice(max(enough - 1, 0), enough + 1)
+        hits, wanted = -np.log1p(-self.recalls[around]), -math.log1p(-recall)
         columns = self.efforts, self.arithmetic, self.traffic + 1
-        return np.array([np.interp(wanted, hits, np.log(column[first])) for column in columns])
+        return np.array([np.interp(wanted, hits, np.log(column[around])) for column in columns])
 
 
 def read_curves(curves: dict[int, Curve], k: int, recall: float) -> tuple[float, Work] | None:

@@ -7,7 +7,7 @@ from numba import types
 
 from nearbound.collectors import Nearest
 from nearbound.methods.kmeans import cheapest
-from nearbound.methods.partitions import Partitions, probe_codes
+from nearbound.methods.partitions import Partitions
 from nearbound.methods.scan import Scan
 from nearbound.runtime.jit import aligned_zeros, inner, kernel
 from nearbound.runtime.lanes import F32, I32, Code, Value, Variable, emitted, prefetch_row
@@ -148,11 +148,12 @@ def _find_neighbours(partitions: Partitions, rows: np.ndarray, threads: int) -> 
     )
     node_of_row = np.empty(count, np.int32)
     node_of_row[rows] = np.arange(count)
+    most = 128 + count // len(partitions.lists.sizes) // 2  # groups; copies of one row can fill a huge list
 
     def find(part: slice) -> None:
         collector = Nearest.empty(part.stop - part.start, min(NEIGHBOURS + 1, count))
         scan, routes = partitions.start(exact, exact.values[rows[part]], collector)
-        probe_codes(scan, routes, partitions.lists.starts, 0.0, False, collector)
+        partitions.probe(scan, routes, 0.0, collector, most)
         _take_neighbours(scan, node_of_row, part.start, nodes)
         nodes.bytes[part, : scan.queries.bytes.shape[1]] = scan.queries.bytes
 

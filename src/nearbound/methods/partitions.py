@@ -4,7 +4,7 @@ A batch is turned around, so that each list is scanned once for all of the queri
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -21,36 +21,35 @@ from nearbound.metrics.base import Metric
 from nearbound.runtime import instructions
 from nearbound.runtime.jit import frozen, inner, kernel
 from nearbound.runtime.prepared import prepared
+from nearbound.runtime.threads import checkpoint
 from nearbound.stores.encoded import EncodingSpace, encode, encode_rows
 from nearbound.stores.product_frame import ProductFrame
 from nearbound.stores.values import Values, is_ordinary
 
 
 @inner
-def _probe_codes(scan: Any, routes: Any, starts: Any, trust: float, collector: Any) -> int:
-    rows = route(routes)
-    for query in range(len(routes.members)):
+def _cut_slacks(scan: Any, trust: float) -> None:
+    for query in range(len(scan.queries.slacks)):
         scan.queries.slacks[query, 0] *= trust
-    sift_lists(scan, routes, starts, starts[-1], collector)
-    return rows
 
 
 @kernel
-def probe_codes(scan: Any, routes: Any, starts: Any, trust: float, finish: bool, collector: Any) -> int:
-    """Scan the codes of each query's lists, with error bounds cut to `trust` times their size."""
-    rows = _probe_codes(scan, routes, starts, trust, collector)
+def _route(routes: Any) -> int:
+    return route(routes)
+
+
+@kernel
+def _probe_codes(scan: Any, routes: Any, starts: Any, first: int, most: int, finish: bool, collector: Any) -> None:
+    sift_lists(scan, routes, starts, first, most, collector)
     if finish:
         settle_all(scan, collector)
-    return rows
 
 
 @kernel
-def _probe_values(measure: Any, routes: Any, starts: Any, rows: Any, collector: Any) -> int:
-    probed = route(routes)
-    for chosen in range(len(starts) - 1):
+def _probe_values(measure: Any, routes: Any, starts: Any, first: int, rows: Any, collector: Any) -> None:
+    for chosen in range(first, len(starts) - 1):
         members = routes.members[: take_members(routes, chosen)]
         offer_rows(measure, members, rows[starts[chosen] : starts[chosen + 1]], collector)
-    return probed
 
 
 @inner
@@ -59,7 +58,9 @@ def _search_one(state: Any) -> int:
     begin_one(scan, members, space)
     if not shares_frame:
         encode_rows(routes.centres.frame, scan.measure.queries, members, True, space, routes.queries)
-    _probe_codes(scan, routes, starts, trust, collector)
+    route(routes)
+    _cut_slacks(scan, trust)
+    sift_lists(scan, routes, starts, 0, starts[-1], collector)
     settle_all(scan, collector)
     return finish_one(collector, is_ordinary(scan.measure))
 
@@ -112,17 +113,39 @@ class Partitions(Method):
         encoded = encoded or encode(self.lists.centres.frame, queries, as_queries=True)
         return self.lists.routes(encoded, self.effort, min(2 * k, self.exact.count))
 
+    def _pieces(self, pairs: float) -> Iterator[tuple[int, int]]:
+        """Ranges of lists that keep Ctrl-C prompt, even if every probed row needed its true distance."""
+        count, work = len(self.lists.sizes), pairs * pair_work(self.exact.values, self.exact.metric)
+        step = max(1, min(count, int(count * 8 * WORK_IN_A_CALL / (work + 1))))
+        for first in range(0, count, step):
+            checkpoint()
+            yield first, min(first + step, count)
+
+    def probe(self, scan: Scanning, routes: Routes, trust: float, collector: Nearest, most: int | None = None) -> int:
+        """Scan the codes of each query's lists, with error bounds cut to `trust` times their size. Counts the rows.
+
+        Given the `most` groups to take from a list, it leaves the rows in the shortlist, unmeasured.
+        """
+        probed, starts = _route(routes), self.lists.starts
+        scan.queries.slacks[:] *= np.float32(max(trust, 1e-30))  # never 0, which would make an infinite slack NaN
+        for first, last in self._pieces(probed):
+            finish = most is None and last == len(starts) - 1
+            _probe_codes(scan, routes, starts[: last + 1], first, most or int(starts[-1]), finish, collector)
+        return probed
+
     def collect(self, queries: Values, collector: Any, part: int = 0, parts: int = 1) -> Work:
         exact, lists, dim, speed = self.exact, self.lists, queries.dim + 24, instructions.active().speed
         routing = len(lists.sizes) * (dim / speed + 0.3) + dim
         if isinstance(exact, PlainScan):
             starts, rows = lists.packed()
             routes = self._routes(None, queries, collector.k)
-            probed = _probe_values(exact.measure(queries)[0], routes, starts, rows, collector) / len(queries)
+            measure, probed = exact.measure(queries)[0], _route(routes) / len(queries)
+            for first, last in self._pieces(probed * len(queries)):
+                _probe_values(measure, routes, starts[: last + 1], first, rows, collector)
             scoring = probed * pair_work(exact.values, exact.metric)
             return Work(routing + scoring, probed * max(exact.values.array.strides[0], 64) + len(lists.sizes) * dim / 3)
         scan, routes = self.start(exact, queries, collector)
-        probed = probe_codes(scan, routes, lists.starts, self._trust(exact), True, collector) / len(queries)
+        probed = self.probe(scan, routes, self._trust(exact), collector) / len(queries)
         offers = 12 * collector.k * (1 + math.log(1 + probed / collector.k))
         measuring = rerank_work(exact.values, exact.metric, scan.shortlist.measured[0] / len(queries))
         return Work(routing + probed * (dim + 32) / speed + offers + measuring, (probed + len(lists.sizes) / 3) * dim)

@@ -79,9 +79,9 @@ class Planner:
         each = 2 * self.exact.time_for(1000) + 20_000 + 300 * k  # its truth, and its searches at several efforts
         return sum(min(_CALIBRATED[n], len(self.spare_rows)) for n in self._needed(k)) * each
 
-    def calibrated_for(self, k: int, threads: int) -> "Planner":
-        """Calibrate the partitions of a subset for this k, on spare rows that are not in it."""
-        queries, (method,) = self.exact.values[self.spare_rows[:MOST_SAMPLES]], self.approximate
+    def calibrated_for(self, k: int, samples: Values | None, threads: int) -> "Planner":
+        """Calibrate the partitions of a subset for this k, on the user's samples or else on spare rows not in it."""
+        queries, (method,) = samples or self.exact.values[self.spare_rows[:MOST_SAMPLES]], self.approximate
         curves = self._curves(method, queries, _truths(self.exact, queries, self._needed(k), threads), threads)
         return replace(self, curves={method.name: {**self.curves.get(method.name, {}), **curves}})
 

@@ -67,9 +67,9 @@ def _spans(codes: Codes, most: int) -> np.ndarray:
 
 
 @inner
-def sift_lists(scan: Any, routes: Any, starts: Any, most: int, collector: Any) -> None:
-    """Pass each list's queries over it, or over its first `most` groups."""
-    for chosen in range(len(starts) - 1):
+def sift_lists(scan: Any, routes: Any, starts: Any, first: int, most: int, collector: Any) -> None:
+    """Pass the queries of each list from `first` on over it, or over its first `most` groups."""
+    for chosen in range(first, len(starts) - 1):
         count = take_members(routes, chosen)
         if count:
             sift(
@@ -81,7 +81,7 @@ def sift_lists(scan: Any, routes: Any, starts: Any, most: int, collector: Any) -
 def _prime(scan: Any, routes: Any, starts: Any, collector: Any) -> None:
     """Find each query's limit in its nearest lists. Their rows are forgotten, since the scan meets them again."""
     route(routes)
-    sift_lists(scan, routes, starts, 48 + scan.shortlist.k // 2, collector)  # copies of one row can fill a huge list
+    sift_lists(scan, routes, starts, 0, 48 + scan.shortlist.k // 2, collector)  # copies of one row can fill a huge list
     for query in range(len(collector.counts)):
         restart(scan.shortlist, query, scan.shortlist.key_limits[query])
         collector.counts[query] = 0
@@ -178,8 +178,9 @@ class Scan(Method):
         encoded = encode(self.codes.frame, queries, as_queries=True)
         shortlist = Shortlist.empty(len(queries), collector.k, self.bound)
         if not isinstance(collector, Nearest) and collector.radius < np.inf:
-            with np.errstate(over="ignore"):
+            with np.errstate(over="ignore", invalid="ignore"):
                 limits = self.metric.key_limits(collector.radius, self.bound, encoded, self.codes.frame.unit)
+                limits = np.where(np.isnan(limits), np.inf, limits)  # infinite costs on both sides
                 shortlist.key_limits[:] = np.nextafter(limits.astype(np.float32), np.float32(np.inf))
         measure = self.values.measure(self.metric, queries, 1, shortlist.rows.shape[1])
         return Scanning(self.codes, self.bound, encoded, shortlist, Hits.empty(len(queries)), measure)

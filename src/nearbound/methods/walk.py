@@ -224,7 +224,7 @@ def _choose_finalists(walk: Any, beam: int, effort: float) -> int:
     size = reach(frame, walk.query, 0, kth)
     limit = kth + min(walk.doubt * (size if frame.products else math.sqrt(2 * size)), (max(effort, 0) + 0.01) * size)
     # The query's own row is a finalist however poorly it is linked or estimated.
-    count, twin = np.int64(walk.twin[0] >= 0), walk.twin[0]
+    count, twin = 1 if walk.twin[0] >= 0 else 0, walk.twin[0]
     walk.finalists[0] = walk.links.rows[max(twin, 0)]
     for rank in range(beam):
         if walk.costs[rank] > limit or walk.nodes[rank] == -1:

@@ -73,7 +73,8 @@ class Values:
         """Call before reading rows from `array`. Kernels that measure them test their seals themselves."""
         if self.damage:
             picks = np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else rows
-            test_rows(self.seals, self.array.view(np.uint8), picks.astype(np.int32))
+            data, picks = self.array.view(np.uint8), picks.astype(np.int32)
+            run_slices(lambda part: test_rows(self.seals, data, picks[part]), len(picks), 2**25 // data.shape[1], 1)
             self.require_unbroken()
 
     def require_unbroken(self) -> None:
