@@ -10,6 +10,8 @@ import triton
 from torch.nn.functional import normalize
 
 import nearbound
+from nearbound.methods.gpu.scan import GpuScan
+from nearbound.metrics import find_metric
 
 ROWS, DIM, QUERIES, K = 1_000_000, 384, 10_000, 10
 Search = Callable[[torch.Tensor], torch.Tensor]
@@ -50,9 +52,9 @@ def milliseconds(search: Search, queries: torch.Tensor) -> float:
 
 def compare(queries: torch.Tensor, vectors: torch.Tensor) -> None:
     truth = product_and_topk(normalize(vectors.double()), queries)
-    index = nearbound.Index(vectors, device="cuda")
+    scan = GpuScan(vectors, find_metric("cosine"), "cuda")
     searches: dict[str, Search] = {
-        "nearbound.Index": lambda some: index.search(some, K).ids,
+        "nearbound, rows already coded": lambda some: scan.nearest(some, K)[0],
         "nearbound.search": lambda some: nearbound.search(some, vectors, K, device="cuda").ids,
         "PyTorch float32": partial(product_and_topk, vectors),
         "PyTorch float16": partial(product_and_topk, vectors.half()),
