@@ -16,11 +16,10 @@ def main() -> None:
     from .sets import SETS, STANDARD
 
     peers = list(CONTENDERS)[1:]
-    rows = "; ".join(f"{suite}: {', '.join(table)}" for suite, table in run.SUITES.items())
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__, parents=[early])
     parser.add_argument("suite", nargs="?", choices=[*run.SUITES, "data", "report"], help="default: all suites")
     parser.add_argument("--sets", nargs="+", choices=SETS, help=f"default: {' '.join(STANDARD)}")
-    parser.add_argument("--only", nargs="+", metavar="ROW", help=rows)
+    parser.add_argument("--only", nargs="+", metavar="ROW", help="rows, as the docs' tables name them")
     parser.add_argument("--peers", nargs="*", choices=peers, default=peers, help="approximate peers; default: all")
     parser.add_argument("--scann-python", metavar="PATH", help="the Python of an environment that has ScaNN")
     parser.add_argument("--dry", action="store_true", help="print the figures and store nothing")
@@ -28,9 +27,9 @@ def main() -> None:
     options = parser.parse_args()
     if options.avx2 and not options.only:
         options.suite, options.only = "exact", ["batch"]
-    known = {row for suite, table in run.SUITES.items() if options.suite in (None, suite) for row in table}
+    known = {row for suite in run.SUITES if options.suite in (None, suite) for row in run.rows_of(suite)}
     if unknown := set(options.only or ()) - known:
-        parser.error(f"no row is called {', '.join(sorted(unknown))}. The rows are {rows}")
+        parser.error(f"no row is called {', '.join(sorted(unknown))}. The rows are {', '.join(sorted(known))}")
     run.main(options, instructions)
 
 

@@ -1,4 +1,4 @@
-"""Measured figures, and their store: one JSON file for each instruction set."""
+"""Measured figures, and their store: one JSON file for each instruction set and suite."""
 
 import json
 import math
@@ -50,14 +50,22 @@ class Row:
     sets: tuple[str, ...] = ()  # its own data, in place of the chosen sets
 
 
+def _entries(path: Path) -> dict:
+    return json.loads(path.read_text("utf-8")) if path.exists() else {}
+
+
 def read() -> dict[str, dict]:
     """Everything stored, as {instruction set: {section: {set: entry}}}."""
-    return {path.stem: json.loads(path.read_text("utf-8")) for path in sorted(FOLDER.glob("*.json"), reverse=True)}
+    return {
+        folder.name: {key: entry for path in sorted(folder.glob("*.json")) for key, entry in _entries(path).items()}
+        for folder in sorted(FOLDER.iterdir(), reverse=True)
+    }
 
 
 def store(instructions: str, section: str, name: str, entry: dict) -> None:
     """Merge the entry's keys into what is stored for one section and set."""
-    stored = read().get(instructions, {})
+    path = FOLDER / instructions / f"{section.partition('/')[0]}.json"
+    stored = _entries(path)
     stored.setdefault(section, {}).setdefault(name, {}).update(entry)
-    FOLDER.mkdir(exist_ok=True)
-    (FOLDER / f"{instructions}.json").write_text(json.dumps(stored, indent=1, ensure_ascii=False) + "\n", "utf-8")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps(stored, indent=1, ensure_ascii=False) + "\n", "utf-8")

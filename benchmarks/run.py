@@ -1,18 +1,28 @@
 """Which rows run on which sets, and where their figures go."""
 
+import pkgutil
 from argparse import Namespace
 from contextlib import closing, nullcontext
 from dataclasses import asdict
+from importlib import import_module
 
-from . import approximate, exact, living, machine, plots, results, sets, tables
+from . import machine, plots, results, sets, suites, tables
 
-SUITES = {"exact": exact.ROWS, "approximate": approximate.ROWS, "living": living.ROWS}
+SUITES = ["exact", "approximate", "living", *(module.name for module in pkgutil.iter_modules(suites.__path__))]
+
+
+def module_of(suite: str):
+    return import_module(f".{suite}" if suite in SUITES[:3] else f".suites.{suite}", __package__)
+
+
+def rows_of(suite: str) -> dict[str, results.Row]:
+    return module_of(suite).ROWS
 
 
 def plan(suite: str, options: Namespace) -> dict[str, list[str]]:
     """The rows to run on each set. --sets leaves out the rows that bring their own data, unless --only names them."""
     planned: dict[str, list[str]] = {}
-    for key, row in SUITES[suite].items():
+    for key, row in rows_of(suite).items():
         if key in options.only if options.only else not (row.sets and options.sets):
             for name in row.sets or options.sets or (("wordnet",) if suite == "living" else sets.STANDARD):
                 planned.setdefault(name, []).append(key)
@@ -21,24 +31,26 @@ def plan(suite: str, options: Namespace) -> dict[str, list[str]]:
 
 def report() -> None:
     stored = results.read()
-    texts = {suite: tables.suite_text(suite, rows, stored) for suite, rows in SUITES.items()}
+    texts = {suite: tables.suite_text(suite, rows_of(suite), stored) for suite in SUITES}
     tables.write({**texts, **plots.regions(stored), "machines": tables.machines_text(stored)})
 
 
 def run_set(suite: str, name: str, keys: list[str], options: Namespace, instructions: str) -> int:
     """Print and store each row as it ends, and return the count of wrong answers."""
-    data, wrong = sets.load(name, options.rows), 0
+    data, wrong = sets.load(name, options.rows) if name in sets.SETS else name, 0
     if suite == "exact":
-        opened = nullcontext(exact.Bench(data, instructions))
+        opened = nullcontext(module_of(suite).Bench(data, instructions))
     elif suite == "living":
-        opened = closing(living.Bench(data))
+        opened = closing(module_of(suite).Bench(data))
+    elif suite != "approximate":
+        opened = nullcontext(data)
     else:
         pythons = {"scann": options.scann_python} if options.scann_python else {}
-        opened = closing(approximate.Bench(data, options.peers, pythons))
+        opened = closing(module_of(suite).Bench(data, options.peers, pythons))
     with opened as bench:
         for key in keys:
             figures = []
-            for figure in SUITES[suite][key].run(bench):
+            for figure in rows_of(suite)[key].run(bench):
                 print(f"{suite} {key}", *filter(None, tables.cells(name, figure)), sep=" | ", flush=True)
                 figures.append(asdict(figure))
                 wrong += figure.ours if figure.unit == "wrong" else 0
@@ -62,7 +74,9 @@ def main(options: Namespace, instructions: str) -> None:
         if options.suite in (None, suite)
         for name, keys in plan(suite, options).items()
     )
-    if not options.dry:
+    if options.suite in SUITES[3:] and not options.dry:
+        tables.write({options.suite: tables.suite_text(options.suite, rows_of(options.suite), results.read())})
+    elif not options.dry:
         report()
     if wrong:
         raise SystemExit(f"{wrong} exact answers differ from the float64 truth, or saved files are not whole")

@@ -1,4 +1,4 @@
-"""Stored figures as Markdown, written between the marks in docs/benchmarks.md."""
+"""Stored figures as Markdown, written between a suite's marks on whichever page of the docs has them."""
 
 import math
 import re
@@ -41,7 +41,8 @@ def markdown(lines: Iterable[tuple[str, ...]], header: tuple[str, ...]) -> str:
 
 
 def figures(section: dict[str, dict]) -> list[tuple[str, Figure]]:
-    return [(name, Figure(**stored)) for name in SETS if name in section for stored in section[name]["figures"]]
+    names = [name for name in dict.fromkeys([*SETS, *section]) if name in section]
+    return [(name, Figure(**stored)) for name in names for stored in section[name]["figures"]]
 
 
 def means(found: list[tuple[str, Figure]]) -> Iterable[tuple[str, Figure]]:
@@ -83,8 +84,10 @@ def machines_text(stored: dict[str, dict]) -> str:
 
 
 def write(regions: dict[str, str]) -> None:
-    page = PAGE.read_text("utf-8")
-    for name, text in regions.items():
-        before, _, after = re.split(f"<!-- /?{name} -->", page)
-        page = f"{before}<!-- {name} -->\n{text}\n<!-- /{name} -->{after}"
-    PAGE.write_text(page, "utf-8")
+    for path in PAGE.parent.glob("*.md"):
+        page = path.read_text("utf-8")
+        for name, text in regions.items():
+            if f"<!-- {name} -->" in page:
+                before, _, after = re.split(f"<!-- /?{name} -->", page)
+                page = f"{before}<!-- {name} -->\n{text}\n<!-- /{name} -->{after}"
+        path.write_text(page, "utf-8")
