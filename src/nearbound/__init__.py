@@ -14,6 +14,9 @@ __all__ = ["Index", "Items", "Neighbors", "distance", "load", "pairwise", "searc
 # Importing NumPy and Numba takes half a second, which `nearbound --help` should not wait for.
 _HOMES = {
     "Index": "index.index",
+    "DocumentIndex": "text.documents",
+    "KMeans": "cluster.kmeans",
+    "Recommender": "recommend.recommender",
     "Items": "index.neighbors",
     "load": "loading",
     "Neighbors": "index.neighbors",
@@ -26,6 +29,8 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name == "__version__":
         return import_module("importlib.metadata").version("nearbound")
+    if name in ("bounds", "reduce"):
+        return import_module(f"nearbound.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'nearbound' has no attribute {name!r}")
     globals()[name] = getattr(import_module(f"nearbound.{_HOMES[name]}"), name)

@@ -1,19 +1,32 @@
 """Opens saved files."""
 
 import os
+from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 from nearbound.files.container import Container
-from nearbound.index.index import Index
-from nearbound.index.saving import read_snapshot
+from nearbound.files.errors import BadFile
+
+# Each kind of manifest, and the module and class that read it.
+_KINDS = {
+    "Index": ("index.index", "Index"),
+    "DocumentIndex": ("text.documents", "DocumentIndex"),
+    "Recommender": ("recommend.recommender", "Recommender"),
+    "Reducer": ("reduce.base", "Reducer"),
+}
 
 
-def load(path: str | os.PathLike, *, threads: int | None = None, verify: bool = False) -> Index:
-    """Open a saved index by mapping it, so that processes share its pages. Changes stay in memory until `save`.
+def load(path: str | os.PathLike, *, threads: int | None = None, verify: bool = False) -> Any:
+    """Open a saved `Index`, `DocumentIndex`, `Recommender` or reducer. Changes stay in memory until `save`.
 
-    Each part is checked against its checksum when first used, or at once with `verify`.
+    The file is mapped, so processes share its pages. Each part is checked against its checksum when first
+    used, or at once with `verify`.
     """
     container = Container.open(Path(path))
+    if (kind := container.manifest.get("kind")) not in _KINDS:
+        raise BadFile(f"{container.name} holds a {kind}, which this release cannot open. Upgrade nearbound.")
     if verify:
         container.verify()
-    return object.__new__(Index)._open(read_snapshot(container), threads)
+    module, name = _KINDS[kind]
+    return getattr(import_module(f"nearbound.{module}"), name)._read(container, container.manifest, threads)

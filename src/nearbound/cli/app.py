@@ -4,10 +4,11 @@ import gc
 import io
 import sys
 from collections.abc import Sequence
+from importlib import import_module
+from importlib.util import find_spec
 
 import typer
 
-from nearbound.cli import indexes, neighbors
 from nearbound.cli.options import with_groups
 from nearbound.cli.terminal import note
 
@@ -20,8 +21,15 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for _command in neighbors.search, neighbors.similar, indexes.build, indexes.add, indexes.remove, indexes.info:
-    app.command(no_args_is_help=True)(with_groups(_command))
+# Each command, and the module that holds a function of its name.
+_COMMANDS = {
+    **dict.fromkeys(("search", "similar"), "neighbors"),
+    **dict.fromkeys(("build", "add", "remove", "info"), "indexes"),
+    **{name: name for name in ("recommend", "dedup", "cluster", "reduce", "report", "serve")},
+}
+for _name, _module in _COMMANDS.items():
+    if find_spec(f"nearbound.cli.{_module}"):
+        app.command(no_args_is_help=True)(with_groups(getattr(import_module(f"nearbound.cli.{_module}"), _name)))
 
 
 def _show_version(asked: bool) -> None:

@@ -125,4 +125,4 @@ class GpuIndex(Index):
     def _refuse(self, *arguments: Any, **options: Any) -> NoReturn:
         raise TypeError("An index on a GPU offers search, similar and get. For anything else, leave device out.")
 
-    within = measure_recall = calibrate = add = upsert = remove = compact = save = __getstate__ = _refuse
+    within = measure_recall = calibrate = add = upsert = remove = compact = save = _stored = _refuse

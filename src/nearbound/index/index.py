@@ -1,6 +1,5 @@
 """The index: vectors prepared once, searched many times, changed and saved."""
 
-import io
 import math
 import os
 import threading
@@ -8,12 +7,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from numbers import Real
-from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from nearbound.files.saved import Saved, Stored
 from nearbound.index import changes
 from nearbound.index import device as devices
 from nearbound.index.arrays import as_array, as_matrix
@@ -25,7 +24,6 @@ from nearbound.methods.batches import require_room
 from nearbound.methods.calibration import recalls
 from nearbound.methods.planner import METHODS, MOST_SAMPLES
 from nearbound.metrics import find_metric
-from nearbound.runtime.jit import aligned_zeros
 from nearbound.runtime.progress import report, reporting
 from nearbound.runtime.threads import thread_count
 from nearbound.stores.values import Values
@@ -48,7 +46,7 @@ def drop_own(rows: np.ndarray, distances: np.ndarray, own: np.ndarray, k: int) -
     return rows[others].reshape(len(own), wide - 1), distances[others].reshape(len(own), wide - 1)
 
 
-class Index:
+class Index(Saved):
     """Vectors with ids and metadata, ready to be searched. It is safe to use from many threads.
 
     Args:
@@ -107,7 +105,7 @@ class Index:
         elif any(given is not None and len(given) for given in (ids, metadata)):
             raise ValueError("ids and metadata need vectors to belong to.")
 
-    def _open(self, state: Snapshot, threads: int | None) -> "Index":
+    def _open(self, state: Snapshot, threads: int | None) -> Self:
         thread_count(threads)
         self._state, self._threads = state, threads
         self._searched = self._in_use = False  # since the last full refit: now, and when a change began
@@ -406,25 +404,12 @@ class Index:
 
     # Saving
 
-    def save(self, path: str | os.PathLike) -> None:
-        """Write one file, atomically. Removed rows are left out, which first refits the part that held them."""
-        from nearbound.files.replacing import replacing
-        from nearbound.index.saving import write_snapshot
+    def _stored(self, prefix: str = "") -> Stored:
+        from nearbound.index.saving import stored_snapshot
 
-        with replacing(Path(path)) as file:
-            write_snapshot(file, self._change(changes.purged))
+        return stored_snapshot(self._change(changes.purged), prefix)
 
-    def __getstate__(self) -> tuple[bytes, int | None]:
-        from nearbound.index.saving import write_snapshot
-
-        write_snapshot(file := io.BytesIO(), self._change(changes.purged))
-        return file.getvalue(), self._threads
-
-    def __setstate__(self, saved: tuple[bytes, int | None]) -> None:
-        from nearbound.files.container import Container
+    def _restore(self, container: Any, manifest: dict, threads: int | None, prefix: str = "") -> Self:
         from nearbound.index.saving import read_snapshot
 
-        data = aligned_zeros(len(saved[0]), np.uint8)
-        data[:] = np.frombuffer(saved[0], np.uint8)
-        data.flags.writeable = False
-        self._open(read_snapshot(Container(data, "The pickled index")), saved[1])
+        return self._open(read_snapshot(container, manifest, prefix), threads)

@@ -3,12 +3,13 @@
 import dataclasses
 import json
 from functools import cache, partial
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 
-from nearbound.files.container import Container, write_container
+from nearbound.files.container import Container
 from nearbound.files.errors import BadFile
+from nearbound.files.saved import Stored
 from nearbound.index.ids import IntegerIds, StringIds
 from nearbound.index.searchers import Searcher
 from nearbound.index.segment import Segment
@@ -106,7 +107,7 @@ def _checked_notes(notes: dict) -> dict:
         raise TypeError(f"index.notes must hold only what JSON can: {error}.") from None
 
 
-def write_snapshot(file: BinaryIO, state: Snapshot) -> None:
+def stored_snapshot(state: Snapshot, prefix: str) -> Stored:
     writer, (metric, recall, method, dtype, seed) = _Writer(), state.settings
     manifest = {
         "kind": "Index",
@@ -119,12 +120,12 @@ def write_snapshot(file: BinaryIO, state: Snapshot) -> None:
         "id_kind": state.id_kind,
         "next_id": state.next_id,
         "notes": _checked_notes(state.notes),
-        "blank": None if state.blank is None else writer.values("blank", state.blank),
-        "columns": writer.table("columns", state.blank_metadata()),
-        "samples": None if state.samples is None else writer.values("samples", state.samples),
-        "segments": [writer.segment(f"segment{n}", segment) for n, segment in enumerate(state.segments)],
+        "blank": None if state.blank is None else writer.values(f"{prefix}blank", state.blank),
+        "columns": writer.table(f"{prefix}columns", state.blank_metadata()),
+        "samples": None if state.samples is None else writer.values(f"{prefix}samples", state.samples),
+        "segments": [writer.segment(f"{prefix}segment{n}", segment) for n, segment in enumerate(state.segments)],
     }
-    write_container(file, manifest, writer.arrays)
+    return manifest, writer.arrays
 
 
 def stored_bytes(state: Snapshot) -> int:
@@ -181,14 +182,9 @@ def _segment(container: Container, entry: dict, metric: Metric, samples: Values 
     return Segment(whole, stored, cache(partial(_table, container, entry["metadata"])))
 
 
-def read_snapshot(container: Container) -> Snapshot:
-    manifest = container.manifest
-    if manifest.get("kind") != "Index":
-        raise BadFile(
-            f"{container.name} holds a {manifest.get('kind')}, which this release cannot open. Upgrade nearbound."
-        )
+def read_snapshot(container: Container, manifest: dict, prefix: str) -> Snapshot:
     later = (".values", ".metadata", *(ending for endings in _CHECKED_LATER.values() for ending in endings))
-    container.verify(block for block in container.arrays if not block.endswith(later))
+    container.verify(block for block in container.arrays if block.startswith(prefix) and not block.endswith(later))
     try:
         return _snapshot(container, manifest)
     except (KeyError, TypeError, ValueError) as error:  # the checksums hold, so this is as it was written

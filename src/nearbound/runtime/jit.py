@@ -27,7 +27,7 @@ from numba.extending import overload
 
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 _INNER_OPTIONS = {**_OPTIONS, "no_cpython_wrapper": True, "forceinline": True}
-_COMPILED_PACKAGES = ("runtime", "metrics", "transforms", "stores", "methods")
+_CORE_PACKAGES = ("runtime", "metrics", "transforms", "stores", "methods")
 _STALE_SECONDS = 7 * 24 * 3600
 
 # Choices made at run time that change the emitted code, and so belong in the cache key.
@@ -35,13 +35,21 @@ code_choices: dict[str, str] = {}
 
 
 @cache
-def _source_digest() -> str:
-    """Numba misses edits to a callee in another file, so the cache is keyed by all compiled sources."""
+def _digest_of(folder: Path) -> bytes:
+    return sha256(b"".join(path.read_bytes() for path in sorted(folder.glob("*.py")))).digest()
+
+
+@cache
+def _source_digest(own: Path) -> str:
+    """Numba misses edits to a callee in another file, so the cache is keyed by all sources that a kernel may call.
+
+    Those are the core's, and the ones in the kernel's `own` folder.
+    """
     root = Path(__file__).parent.parent
-    sources = [root / "collectors.py", *(path for name in _COMPILED_PACKAGES for path in (root / name).glob("*.py"))]
     digest = sha256(repr((numba.config.BOUNDSCHECK, numba.__version__)).encode())
-    for path in sorted(sources):
-        digest.update(path.read_bytes())
+    digest.update((root / "collectors.py").read_bytes())
+    for folder in [root / name for name in _CORE_PACKAGES] + [own] * (own != root):
+        digest.update(_digest_of(folder))
     return "kernels-" + digest.hexdigest()[:16]
 
 
@@ -68,11 +76,11 @@ class _KernelCache(caching.FunctionCache):
         name = (
             f"{self._impl.filename_base[:40]}-{sha256(repr((self._impl.filename_base, key)).encode()).hexdigest()[:16]}"
         )
-        self._cache_file = caching.IndexDataCacheFile(str(self._folder()), name, _source_digest())
+        self._cache_file = caching.IndexDataCacheFile(str(self._folder()), name, self._folder().name)
         return key
 
     def _folder(self) -> Path:
-        return Path(self.cache_path, _source_digest())
+        return Path(self.cache_path, _source_digest(Path(self._py_func.__code__.co_filename).parent))
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         # Numba would first load all its typing registries (0.5 s), which finished code does not need.
