@@ -11,19 +11,31 @@ from nearbound.runtime.lanes import F32, Code, Pointer, Value, Variable, emitted
 PANEL = 64  # output columns stored together
 
 
+def spectrum(scatter: np.ndarray, count: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """The `count` largest eigenvalues of a scatter matrix, or all, falling, and their axes as float64 columns."""
+    scatter, dim = scatter.astype(np.float64, copy=False), len(scatter)
+    if count is not None and dim >= 256 and count <= dim // 8:  # where solving for a few is quicker than for all
+        from scipy.linalg import eigh
+
+        values, axes = eigh(scatter, subset_by_index=(dim - count, dim - 1), check_finite=False)
+    else:
+        values, axes = np.linalg.eigh(scatter)
+    return values[::-1][:count], axes[:, ::-1][:, :count]
+
+
 def principal_axes(centred: np.ndarray) -> np.ndarray:
     """(dim, dim) float64 orthonormal columns, by falling variance."""
-    return np.linalg.eigh((centred.T @ centred).astype(np.float64))[1][:, ::-1]
+    return spectrum(centred.T @ centred)[1]
 
 
 def random_rotation(dim: int, random: np.random.Generator) -> np.ndarray:
     return np.linalg.qr(random.standard_normal((dim, dim)))[0]
 
 
-def as_panels(matrix: np.ndarray) -> np.ndarray:
-    """Lay a matrix out for `multiply`: (panels, inputs, PANEL) float32, zero-padded."""
+def as_panels(matrix: np.ndarray, dtype: Any = np.float32) -> np.ndarray:
+    """Lay a matrix out for `multiply`: (panels, inputs, PANEL), zero-padded."""
     inputs, outputs = matrix.shape
-    panels = aligned_zeros((-(-outputs // PANEL), inputs, PANEL), np.float32)
+    panels = aligned_zeros((-(-outputs // PANEL), inputs, PANEL), dtype)
     for number, panel in enumerate(panels):
         columns = matrix[:, number * PANEL : (number + 1) * PANEL]
         panel[:, : columns.shape[1]] = columns
@@ -32,16 +44,16 @@ def as_panels(matrix: np.ndarray) -> np.ndarray:
 
 @emitted()
 def multiply(code: Code, rows: Pointer, count: Value, panels: Pointer, out: Pointer) -> None:
-    """out[:count] = rows[:count] @ matrix. Each output is summed in order of input."""
-    inputs = panels.shape[1]
-    many, lanes = (6, 64) if instructions.has_wide_registers() else (6, 16)
+    """out[:count] = rows[:count] @ matrix. Each output is summed in order of input, in the panels' type."""
+    inputs, many = panels.shape[1], 6
+    lanes = (64 if instructions.has_wide_registers() else 16) // (1 if panels.element == F32 else 2)
     with code.loop(0, panels.shape[0] * PANEL, lanes) as column:
         weights = panels + (column & -PANEL) * inputs + (column & (PANEL - 1))
         done: Any = 0
         for at_once in (many, 1):
             stop = count // at_once * at_once
             with code.loop(done, stop, at_once) as first:
-                sums = [Variable(code.constant(0, F32, lanes)) for _ in range(at_once)]
+                sums = [Variable(code.constant(0, panels.element, lanes)) for _ in range(at_once)]
                 with code.loop(0, inputs) as place:
                     line = (weights + place * PANEL).load(lanes)
                     for n, total in enumerate(sums):
