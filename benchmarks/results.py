@@ -58,7 +58,7 @@ def read() -> dict[str, dict]:
     """Everything stored, as {instruction set: {section: {set: entry}}}."""
     return {
         folder.name: {key: entry for path in sorted(folder.glob("*.json")) for key, entry in _entries(path).items()}
-        for folder in sorted(FOLDER.iterdir(), reverse=True)
+        for folder in sorted(filter(Path.is_dir, FOLDER.iterdir()), reverse=True)
     }
 
 
