@@ -23,7 +23,10 @@ def load(path: str | os.PathLike, *, threads: int | None = None, verify: bool = 
     The file is mapped, so processes share its pages. Each part is checked against its checksum when first
     used, or at once with `verify`.
     """
-    container = Container.open(Path(path))
+    return load_container(Container.open(Path(path)), threads, verify)
+
+
+def load_container(container: Container, threads: int | None, verify: bool) -> Any:
     if (kind := container.manifest.get("kind")) not in _KINDS:
         raise BadFile(f"{container.name} holds a {kind}, which this release cannot open. Upgrade nearbound.")
     if verify:

@@ -9,13 +9,12 @@ from nearbound.cli.options import Measure
 from nearbound.cli.saved import is_saved
 from nearbound.cli.terminal import note
 from nearbound.files.choice import Choice
-from nearbound.files.scaling import Scale, swamping_column
+from nearbound.files.scaling import TABLE_NOTE, Scale, swamping_column
 from nearbound.files.source import Source, listing
 from nearbound.files.template import Template
 from nearbound.files.vectors import Vectors, read_vectors
 
 NO_COLUMNS = pa.schema([])
-_NOTE = "nearbound.table"
 _DISCRETE = ("hamming", "jaccard")
 
 
@@ -50,19 +49,19 @@ class Recipe:
 
     @classmethod
     def of(cls, index: nearbound.Index) -> "Recipe":
-        if (kept := index.notes.get(_NOTE)) is None:
+        if (kept := index.notes.get(TABLE_NOTE)) is None:
             names = metadata_schema(index).names
             return cls(Template(index.dim, metadata=dict.fromkeys(names)) if index.dim else None)
         try:
             template, scale = Template(**kept["template"]), kept["scale"] and Scale(**kept["scale"])
         except (KeyError, TypeError):
-            raise ValueError(f"this release cannot read the index's note {_NOTE!r}. Upgrade nearbound.") from None
+            raise ValueError(f"this release cannot read the index's note {TABLE_NOTE!r}. Upgrade nearbound.") from None
         for name in metadata_schema(index).names:  # later rows may have brought more
             template.metadata.setdefault(name, None)
         return cls(template, scale)
 
     def keep_in(self, index: nearbound.Index) -> None:
-        index.notes[_NOTE] = asdict(self)
+        index.notes[TABLE_NOTE] = asdict(self)
 
     def read(self, source: Source, choice: Choice, joining: pa.Schema | None = None) -> Vectors:
         """Queries or, given the metadata that they are `joining`, new rows."""

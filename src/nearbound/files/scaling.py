@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+TABLE_NOTE = "nearbound.table"  # in an index's notes: how the command line read the data, and its "scale"
 _SAMPLE_ROWS = 1000
 
 

@@ -1,7 +1,9 @@
 """Searches of one segment: all of its rows, all but a few, or those that a filter matches."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
@@ -19,6 +21,20 @@ Guard = Callable[[str], None]  # raises if the named part of a mapped file is da
 _CALL_OVERHEAD = 6e4  # work in Python for a search that has no prepared call
 _MOST_PREPARED = 32  # combinations of k, recall and threads
 _MOST_HIDDEN = 0.13  # the share of rows up to which it is cheaper to find them and drop them
+_steady = ContextVar("steady", default=False)
+
+
+@contextmanager
+def steady() -> Iterator[None]:
+    """Within it, a query's `nearest` rows depend neither on its batch nor on earlier searches.
+
+    Every batch takes the method that a lone query would, and `SomeRows` stays exact.
+    """
+    token = _steady.set(True)
+    try:
+        yield
+    finally:
+        _steady.reset(token)
 
 
 def trusting(part: str) -> None:
@@ -40,7 +56,7 @@ class Searcher:
         return method
 
     def nearest(self, queries: Values, k: int, recall: float, threads: int) -> Found:
-        method = self._checked(self.planner.choose(k, recall, len(queries)))
+        method = self._checked(self.planner.choose(k, recall, 1 if _steady.get() else len(queries)))
         rows, distances = batches.nearest(method, queries, k, threads)
         short = np.flatnonzero(rows[:, :1] < 0)
         if len(short):
@@ -192,12 +208,14 @@ class SomeRows:
         return self._searcher
 
     def nearest(self, queries: Values, k: int, recall: float, threads: int) -> Found:
+        recall = 1.0 if _steady.get() else recall
         return self._ready(len(queries), k, recall, threads).nearest(queries, k, recall, threads)
 
     def within(self, queries: Values, radius: float, recall: float, threads: int) -> list[Found]:
         return self._ready(len(queries), min(10, self.count), recall, threads).within(queries, radius, recall, threads)
 
     def one(self, query: np.ndarray, k: int, recall: float, threads: int | None) -> Found | None:
+        recall = 1.0 if _steady.get() else recall
         if self._price < math.inf or (recall < 1 and self._searcher.planner.lacks(k)):
             return None
         return self._searcher.one(query, k, recall, threads)
