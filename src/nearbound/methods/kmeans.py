@@ -1,5 +1,6 @@
-"""Lloyd's k-means, with rows assigned through the tile."""
+"""Lloyd's loop, which the public `KMeans` runs too, and the partitions' quick steps for it."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,9 +9,9 @@ from numba import types
 from nearbound.runtime import instructions
 from nearbound.runtime.instructions import GROUP
 from nearbound.runtime.jit import aligned_zeros, kernel
-from nearbound.runtime.lanes import F32, I32, I64, Code, Pointer, Value, Variable, emitted
+from nearbound.runtime.lanes import F32, I32, I64, Code, Pointer, Value, Variable, emitted, prefetch_row
 from nearbound.runtime.progress import report
-from nearbound.runtime.threads import run_jobs, run_slices
+from nearbound.runtime.threads import checkpoint, run_jobs, run_slices
 from nearbound.stores.codes import Codes, build_codes, padded_to_groups
 from nearbound.stores.encoded import Encoded, encode
 from nearbound.stores.product_frame import ProductFrame
@@ -19,6 +20,7 @@ from nearbound.stores.values import Values, widen
 
 TOGETHER = 48  # rows or queries whose estimates for every centre are held at once
 _ROWS_IN_A_JOB = 1536
+_VALUES_IN_A_CALL = 2**26
 
 
 @emitted(types.int64)
@@ -55,6 +57,7 @@ def _assign(centres: Any, rows: Any, numbers: Any, costs: Any, out: Any) -> None
 @kernel
 def _add_rows(rows: Any, picks: Any, labels: Any, weights: Any, widened: Any, sums: Any) -> None:
     for n in range(len(picks)):
+        prefetch_row(rows.data, picks[min(n + 2, len(picks) - 1)])
         widen(rows, picks[n], widened)
         total, weight = sums[labels[n]], weights[n]
         for at in range(len(total)):
@@ -82,6 +85,24 @@ def assign(centres: Codes, values: Values, threads: int) -> Assignment:
     return Assignment(*map(np.concatenate, zip(*parts, strict=True)))
 
 
+def lloyd(
+    label: Callable[[np.ndarray], np.ndarray],
+    move: Callable[[np.ndarray, np.ndarray, int], tuple[np.ndarray, bool]],
+    centres: np.ndarray,
+    rounds: int,
+) -> tuple[np.ndarray, int]:
+    """The last centres, and the rounds that ran.
+
+    `move(centres, labels, rounds left)` gives the next centres, and whether they have settled.
+    """
+    done, settled = 0, False
+    while done < rounds and not settled:
+        done += 1
+        centres, settled = move(centres, label(centres), rounds - done)
+        report("Finding centres", rounds if settled else done, rounds)
+    return centres, done
+
+
 def fit_centres(
     frame: ProductFrame, values: Values, picks: np.ndarray, count: int, rounds: int, threads: int
 ) -> np.ndarray:
@@ -89,35 +110,43 @@ def fit_centres(
     instructions.active()
     centres, picks = values[picks[:count]].unpacked().astype(np.float64), np.sort(picks)
     parts = run_slices(lambda s: encode(frame, values, picks[s], True), len(picks), _ROWS_IN_A_JOB, threads)
-    norms = np.concatenate([part.norms for part in parts])
+    norms, sizes = np.concatenate([part.norms for part in parts]), np.ones(count, np.int64)
     weights = 1 / np.where(norms > 0, norms, 1) if frame.directions else np.ones(len(picks))
 
-    def label(part: int) -> np.ndarray:
-        return assign_encoded(codes, parts[part]).labels
-
-    for done in range(1, rounds + 1):
+    def label(centres: np.ndarray) -> np.ndarray:
         codes = encode_centres(frame, centres)
-        labels = np.concatenate(run_jobs(label, len(parts), threads))
-        sizes = np.bincount(labels, minlength=count)
-        centres = means(values, picks, labels, weights, sizes, threads)
-        report("Finding centres", done, rounds)
-        if done < rounds - 1:
-            _reseed(centres, sizes)
-    return centres[sizes > 0]
+        return np.concatenate(run_jobs(lambda part: assign_encoded(codes, parts[part]).labels, len(parts), threads))
+
+    def move(_: np.ndarray, labels: np.ndarray, left: int) -> tuple[np.ndarray, bool]:
+        sizes[:] = np.bincount(labels, minlength=count)
+        moved = means(values, picks, labels, weights, sizes, threads)
+        if left > 1:
+            _reseed(moved, sizes)
+        return moved, False
+
+    return lloyd(label, move, centres, rounds)[0][sizes > 0]
+
+
+def add_rows(
+    values: Values, picks: np.ndarray, labels: np.ndarray, weights: np.ndarray, sums: np.ndarray, threads: int
+) -> None:
+    """sums[labels] += weights * values[picks]. A thread takes whole clusters, so any number give the same sums."""
+
+    def add(part: int) -> None:
+        own, widened = np.flatnonzero(labels.astype(np.int64) * threads // len(sums) == part), np.empty(values.dim + 64)
+        for start in range(0, len(own), step := _VALUES_IN_A_CALL // (values.dim + 32)):
+            checkpoint()
+            some = own[start : start + step]
+            _add_rows(values.numbers(), picks[some], labels[some].astype(np.int32), weights[some], widened, sums)
+
+    run_jobs(add, threads, threads)
 
 
 def means(
     values: Values, picks: np.ndarray, labels: np.ndarray, weights: np.ndarray, sizes: np.ndarray, threads: int
 ) -> np.ndarray:
-    """Each thread sums whole clusters in row order, so the result does not depend on how many there are."""
     sums = np.zeros((len(sizes), values.dim))
-
-    def add(part: int) -> None:
-        own = np.flatnonzero(labels.astype(np.int64) * threads // len(sizes) == part)
-        widened = np.empty(values.dim + 64)
-        _add_rows(values.numbers(), picks[own], labels[own].astype(np.int32), weights[own], widened, sums)
-
-    run_jobs(add, threads, threads)
+    add_rows(values, picks, labels, weights, sums, threads)
     return sums / np.maximum(sizes, 1)[:, None]
 
 

@@ -1,0 +1,146 @@
+"""What k-means asks of its data, and the answers for dense rows by true distances alone."""
+
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from nearbound.index.vectors import borrowed
+from nearbound.methods import batches
+from nearbound.methods.base import Method, pair_work
+from nearbound.methods.kmeans import add_rows
+from nearbound.methods.plain import WORK_FOR_A_THREAD, PlainScan
+from nearbound.metrics.base import Geometry, Metric
+from nearbound.runtime.jit import kernel
+from nearbound.runtime.lanes import prefetch_row
+from nearbound.runtime.progress import reporting
+from nearbound.runtime.threads import checkpoint, run_slices
+from nearbound.stores.values import Values, measure_rows, widen
+
+VALUES_AT_ONCE = 2**21
+_CODES_PAY_FROM = 256  # centres, for a metric that `CodedRows` does not cover
+
+
+class Rows:
+    """Valid rows. A *cost* is a distance under `metric`, which is what k-means sums: Euclid's is squared.
+
+    Centres are (k, dim) float64 on the host, and a *label* is the number of a row's nearest centre.
+    """
+
+    def __init__(self, matrix: Any, metric: Metric, threads: int) -> None:
+        self.matrix, self.metric, self.threads = matrix, metric, threads
+        self.count, self.dim = matrix.shape
+        self.directional = metric.geometry is Geometry.DIRECTIONS
+
+    def subset(self, picks: np.ndarray) -> Self:
+        return type(self)(self.matrix[picks], self.metric, self.threads)
+
+    def take(self, picks: np.ndarray) -> np.ndarray:
+        """The picked rows as centres."""
+        raise NotImplementedError
+
+    @cached_property
+    def norms(self) -> np.ndarray:
+        raise NotImplementedError
+
+    def products(self, vector: np.ndarray) -> np.ndarray:
+        """Each row's product with one vector."""
+        raise NotImplementedError
+
+    def add_to(self, sums: np.ndarray, picks: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> None:
+        """sums[labels] += weights * rows[picks], with the same result for any number of threads."""
+        raise NotImplementedError
+
+    def nearest(self, centres: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's int32 label and its cost. Ties go to the first centre."""
+        raise NotImplementedError
+
+    def label(self, centres: np.ndarray) -> np.ndarray:
+        return self.nearest(centres)[0]
+
+    def costs_from(self, picks: np.ndarray, ceilings: np.ndarray) -> np.ndarray:
+        """(picks, rows) costs. One that is above its row's ceiling may be given as infinite."""
+        raise NotImplementedError
+
+    def medians(self, members: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Each column's median over the members."""
+        raise NotImplementedError
+
+
+def column_medians(columns: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The median of each line of (columns, rows), as if each row were repeated by its positive weight."""
+    columns = np.array(columns, np.result_type(columns, np.float32), order="C")  # sorted fastest in this form
+    if (weights == weights[0]).all():
+        columns.sort(axis=1)
+        return columns[:, [(len(weights) - 1) // 2, len(weights) // 2]].mean(axis=1, dtype=np.float64)
+    order = columns.argsort(axis=1)
+    below = weights[order].cumsum(axis=1)
+    half = below[:, -1:] / 2
+    middle = np.stack([(below < half).sum(axis=1), (below <= half).sum(axis=1)], axis=1)
+    return np.take_along_axis(columns, np.take_along_axis(order, middle, 1), 1).mean(axis=1, dtype=np.float64)
+
+
+@kernel
+def _measure_own(measure: Any, labels: Any, out: Any) -> None:
+    for row in range(len(out)):
+        prefetch_row(measure.queries.data, row + 1)
+        widen(measure.queries, row, measure.widened)
+        measure_rows(measure, 1, labels[row:], 1)
+        out[row] = measure.distances[0, 0]
+
+
+class DenseRows(Rows):
+    def __init__(self, matrix: np.ndarray, metric: Metric, threads: int) -> None:
+        self.values = borrowed(matrix, metric)
+        super().__init__(self.values.array, metric, threads)
+
+    def threads_for(self, pairs: int) -> int:
+        """As many threads as this number of true distances keeps busy."""
+        return max(1, min(self.threads, int(pairs * pair_work(self.values, self.metric) / WORK_FOR_A_THREAD)))
+
+    def take(self, picks: np.ndarray) -> np.ndarray:
+        return self.matrix[picks].astype(np.float64)
+
+    @cached_property
+    def norms(self) -> np.ndarray:
+        def squares(part: slice) -> np.ndarray:
+            return np.einsum("ij,ij->i", self.matrix[part], self.matrix[part], dtype=np.float64)
+
+        return np.sqrt(np.concatenate(run_slices(squares, self.count, VALUES_AT_ONCE // self.dim, self.threads)))
+
+    def products(self, vector: np.ndarray) -> np.ndarray:
+        return np.einsum("ij,j->i", self.matrix, vector)
+
+    def add_to(self, sums: np.ndarray, picks: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> None:
+        add_rows(self.values, picks, labels, weights, sums, self.threads_for(2 * len(picks)))
+
+    def nearest(self, centres: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        method: Method = PlainScan(Values(centres), self.metric)
+        with reporting(None):
+            if len(centres) >= _CODES_PAY_FROM and self.threads_for(self.count // 8) > 1:
+                from nearbound.methods.scan import Scan
+
+                method = Scan.build(Values(centres), self.metric, self.threads, seed=0, queries=0)
+            labels, costs = batches.nearest(method, self.values, 1, self.threads)
+        return labels[:, 0].astype(np.int32), costs[:, 0]
+
+    def own_costs(self, centres: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """Each row's cost from the centre that its label names."""
+        costs = np.empty(self.count)
+
+        def fill(part: slice) -> None:
+            _measure_own(Values(centres).measure(self.metric, self.values[part], 1, 1), labels[part], costs[part])
+
+        run_slices(fill, self.count, VALUES_AT_ONCE // (self.dim + 24), self.threads)
+        return costs
+
+    def costs_from(self, picks: np.ndarray, ceilings: np.ndarray) -> np.ndarray:
+        with reporting(None):
+            return PlainScan(self.values, self.metric).matrix(self.values[picks], self.threads)
+
+    def medians(self, members: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        medians = np.empty(self.dim)
+        for first in range(0, self.dim, step := max(1, VALUES_AT_ONCE // 8 // len(members))):
+            checkpoint()
+            medians[first : first + step] = column_medians(self.matrix[members, first : first + step].T, weights)
+        return medians
