@@ -131,9 +131,10 @@ def against_fresh(bench: Bench, case: str, index: nearbound.Index) -> Iterator[F
 
 
 def churn(bench: Bench) -> Iterator[Figure]:
-    """Ten rounds that each replace 20% of the rows. Each ends in a refit, so 5% more follow, which cause none."""
+    """Ten rounds that each replace 20% of the rows. Then 5% more, and then 1% more in single rows with a search
+    after each, timed after 100,000 further queries, by which the index has joined its segments."""
     base, random = bench.data.base, np.random.default_rng(0)
-    count, unused = int(len(base) / 3.06), iter(random.permutation(len(base)))
+    count, unused = int(len(base) / 3.07), iter(random.permutation(len(base)))
     rows = np.fromiter(unused, int, count)
     index = bench.index(base[rows], ids=rows)
     for case, shares in (("ten rounds", [0.2] * 10), ("5% more", [0.05])):
@@ -143,6 +144,12 @@ def churn(bench: Bench) -> Iterator[Figure]:
             index.add(base[rows], rows)
             index.search(base[0])
         yield from against_fresh(bench, case, index)
+    for old in random.choice(index.ids, count // 100, replace=False):
+        index.remove(old)
+        index.search(base[index.add(base[new := next(unused)], new)[0]])
+    for _ in range(100):
+        index.search(bench.queries)
+    yield from against_fresh(bench, "1% more, one by one", index)
 
 
 def drift(bench: Bench) -> Iterator[Figure]:
@@ -159,7 +166,7 @@ def drift(bench: Bench) -> Iterator[Figure]:
 
 
 def adding(bench: Bench) -> Iterator[Figure]:
-    """Up to 30,000 rows, one a call on one thread, from an empty index. Ours includes all refits and a last search."""
+    """Up to 30,000 rows, one a call on one thread, from an empty index. Ours includes a last, full build."""
     base, theirs = bench.data.base[:30_000], bench.data.for_peers[0][:30_000]
 
     def costs(add: Callable, rows: np.ndarray) -> list[float]:
@@ -175,7 +182,7 @@ def adding(bench: Bench) -> Iterator[Figure]:
     yield Figure(
         "with a search after every 100",
         "µs a row",
-        float(np.mean(searched)),
+        float(np.mean(searched)) + timed(live.compact)[0] / len(base) * 1e6,
         {"hnswlib": float(np.mean(peer))},
         least=1,
     )

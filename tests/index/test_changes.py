@@ -310,7 +310,7 @@ def test_an_index_without_memory_for_its_build_still_answers(monkeypatch):
 def test_queries_inside_a_removed_cluster_do_not_search_for_all_of_it(monkeypatch):
     from nearbound.methods import batches
 
-    rows = np.random.default_rng(0).normal(size=(5000, 8))
+    rows = np.random.default_rng(0).normal(size=(20_000, 8))
     rows[:500] += 50
     index, asked, nearest = Index(rows, "euclidean"), [], batches.nearest
     index.remove(range(500))

@@ -1,11 +1,8 @@
 """Makes the next snapshot from a change. Nothing here touches the old one, so a failed change leaves no trace.
 
-New rows form a new segment. A segment is merged with those after it, and built afresh, once they
-hold an eighth as many rows as it does or an eighth of its own are removed. So there are few segments,
-centres and calibration never lag far behind the data, and each row is rebuilt a bounded number of times for each size.
-
-While nobody searches, as when an index is being filled, that building would be thrown away unused.
-Changes are then `lazy`: they only merge values, and leave the snapshot overdue for one build at the end.
+New rows form a new segment, which holds only their values, and removed rows are hidden. A later segment is merged
+with those after it once they hold as many rows, so there are few. That leaves the snapshot *overdue*:
+`caught_up` then gives the new segments codes, or joins them all into the first. `upkeep` decides which, and when.
 """
 
 from dataclasses import replace
@@ -26,23 +23,14 @@ _RATIO = 8
 _SMALL = 2**15  # values; copying a segment this small costs less than searching one more
 
 
-def _segment(state: Snapshot, values: Values, ids: Any, table: Any, first: bool, threads: int, lazy: bool) -> Segment:
-    """Only the `first` segment is large enough to repay the slowest preparations."""
-    metric, recall, method, _, seed = state.settings
-    built = planner.build(values, metric, recall, "plain" if lazy else method, threads, seed, thorough=first)
-    if state.samples is not None:
-        built = built.calibrated(state.samples, threads)
-    return Segment(Searcher(built, samples=state.samples), ids, lambda: table, built=not lazy)
-
-
-def _rebuilt(state: Snapshot, parts: list[Any], first: bool, threads: int, lazy: bool = False) -> Segment:
-    """One segment from the live rows of segments, or of new rows given as (values, ids, table)."""
+def _gathered(state: Snapshot, parts: list[Any]) -> tuple[Values, Any, Any]:
+    """The values, ids and metadata of the live rows of segments, or of new rows given as (values, rows, ids, table)."""
     if len(parts) == 1 and isinstance(only := parts[0], Segment) and only.live is None:
         only.values.require_intact(slice(None))
         parts = [_live_parts(only)]  # nothing to copy
     pieces = [_live_parts(part) if isinstance(part, Segment) else part for part in parts]
     if len(pieces) == 1 and not isinstance(parts[0], Segment):
-        return _segment(state, pieces[0][0], pieces[0][2], pieces[0][3], first, threads, lazy)
+        return pieces[0][0], pieces[0][2], pieces[0][3]
     ids = ids_of(np.concatenate([ids.take(rows) for _, rows, ids, _ in pieces]))
     table = None
     if state.has_metadata:
@@ -50,47 +38,84 @@ def _rebuilt(state: Snapshot, parts: list[Any], first: bool, threads: int, lazy:
 
         tables = [table if len(rows) == len(table) else table.take(rows) for _, rows, _, table in pieces]
         table = pyarrow.concat_tables(tables).combine_chunks()
-    return _segment(
-        state, joined([piece[:2] for piece in pieces], state.settings.metric), ids, table, first, threads, lazy
-    )
+    return joined([piece[:2] for piece in pieces], state.settings.metric), ids, table
 
 
 def _live_parts(segment: Segment) -> tuple:
     return segment.values, segment.live_rows(), segment.ids, segment.metadata
 
 
-def _first_due(segments: list[Segment], new_rows: int, dim: int, lazy: bool, strict: bool) -> int:
-    """The place of the first segment to rebuild, together with all after it."""
+def _unbuilt(state: Snapshot, parts: list[Any]) -> Segment:
+    values, ids, table = _gathered(state, parts)
+    bare = planner.build(values, state.settings.metric, 1.0, "plain", 1, 0)
+    return Segment(Searcher(bare), ids, lambda: table, built=False)
+
+
+def _built(state: Snapshot, parts: list[Any], threads: int, first: bool, afresh: bool = False) -> Segment:
+    """Only the `first` segment is large enough to repay the slowest preparations, or to carry its own over."""
+    (values, ids, table), settings, head, built = _gathered(state, parts), state.settings, parts[0], None
+    if first and not afresh and isinstance(head, Segment) and head.built and head.whole.planner.approximate:
+        from nearbound.methods.extending import extended
+
+        head.whole.guard("graph")
+        old, kept = head.whole.planner, head.live_rows()
+        built = extended(old, kept, values, settings.recall, state.samples, threads, settings.seed)
+    if built is None:
+        built = planner.build(values, settings.metric, settings.recall, settings.method, threads, settings.seed, first)
+        if state.samples is not None:
+            built = built.calibrated(state.samples, threads)
+    return Segment(Searcher(built, samples=state.samples), ids, lambda: table)
+
+
+def _first_due(segments: list[Segment], new_rows: int, dim: int) -> int:
+    """The place of the first segment to merge, together with all after it. What the first has built is kept."""
     start, later = len(segments), new_rows
     for place, segment in reversed(list(enumerate(segments))):
         stored, count = len(segment.ids), segment.count
         stale = stored - count + later
-        outgrown = stale * (1 if lazy else _RATIO) >= count or (stale and stored * (dim + 24) < _SMALL)
-        if outgrown or not (lazy or segment.built) or (strict and stored > count):
+        if (stale if place or not segment.built else stored - count) >= count or (
+            stale and stored * (dim + 24) < _SMALL
+        ):
             start = place
         later += count
     return start
 
 
-def _settled(
-    state: Snapshot, segments: list[Segment], new: tuple | None, threads: int, lazy: bool, strict: bool = False
-) -> Snapshot:
-    """Add the new rows and merge what is due. With `strict`, no removed row remains."""
+def _settled(state: Snapshot, segments: list[Segment], new: tuple | None, threads: int) -> Snapshot:
+    """Add the new rows and merge what is due. The first rows of an index are built at once."""
     parts: list[Any] = [segment for segment in segments if segment.count]
-    lazy = lazy and bool(parts)
-    start = _first_due(
-        parts, len(new[1]) if new else 0, state.blank.dim if state.blank is not None else 1, lazy, strict
-    )
-    if segments and not segments[0].count:
-        start = 0  # the next takes the first place, and was not prepared for it
+    if not parts:
+        return _as_one(state, [_built(state, [new], threads, first=True)] if new else [])
+    new_rows = len(new[1]) if new else 0
+    changed = state.changed + new_rows + state.count - sum(segment.count for segment in parts)
+    if not segments[0].count:
+        parts[0] = replace(parts[0], built=False)  # it takes the first place, and was not prepared for it
+    start = _first_due(parts, new_rows, state.blank.dim if state.blank is not None else 1)
     due = parts[start:] + ([new] if new else [])
-    merged = [_rebuilt(state, due, start == 0, threads, lazy)] if due else []
-    return replace(state, segments=(*parts[:start], *merged), overdue=lazy)
+    merged = [_unbuilt(state, due)] if due else []
+    return replace(state, segments=(*parts[:start], *merged), overdue=True, changed=changed)
 
 
-def caught_up(state: Snapshot, threads: int) -> Snapshot:
-    """Do the building that lazy changes left."""
-    return _settled(state, list(state.segments), None, threads, lazy=False) if state.overdue else state
+def _as_one(state: Snapshot, segments: list[Segment]) -> Snapshot:
+    return replace(state, segments=tuple(segments), overdue=False, changed=0)
+
+
+def _is_outgrown(state: Snapshot) -> bool:
+    head = state.segments[0]
+    return (len(head.ids) - 2 * head.count + state.count) * _RATIO >= head.count
+
+
+def caught_up(state: Snapshot, threads: int, join: bool = False) -> Snapshot:
+    """Do the building that changes left. With `join`, or where it is due anyway, one segment remains."""
+    if not state.segments or not (join or state.overdue):
+        return state
+    head, *later = state.segments
+    hides_many = (len(head.ids) - head.count) * _RATIO >= head.count
+    if join or not head.built or hides_many or (not state.settings.adapts and _is_outgrown(state)):
+        whole = head.built and head.live is None and not later
+        return _as_one(state, [head if whole else _built(state, list(state.segments), threads, first=True)])
+    later = [segment if segment.built else _built(state, [segment], threads, first=False) for segment in later]
+    return replace(state, segments=(head, *later), overdue=False)
 
 
 def new_ids(state: Snapshot, given: Any, count: int) -> Any:
@@ -142,7 +167,7 @@ def _with_type(state: Snapshot, matrix: np.ndarray) -> Snapshot:
 
 
 def added(
-    state: Snapshot, vectors: Any, given_ids: Any, metadata: Any, replacing: bool, threads: int, lazy: bool
+    state: Snapshot, vectors: Any, given_ids: Any, metadata: Any, replacing: bool, threads: int
 ) -> tuple[Snapshot, np.ndarray]:
     """The next snapshot, and the new rows' ids."""
     array = as_array(vectors, "vectors")
@@ -169,14 +194,14 @@ def added(
     next_id = max(state.next_id, int(ids.max()) + 1) if isinstance(stored, IntegerIds) else 0
     segments = _without(state, old_rows) if replacing else list(state.segments)
     state = replace(state, id_kind=stored.kind, next_id=next_id)
-    return _settled(state, segments, (values, np.arange(len(ids)), stored, table), threads, lazy), ids
+    return _settled(state, segments, (values, np.arange(len(ids)), stored, table), threads), ids
 
 
 def _without(state: Snapshot, rows: np.ndarray) -> list[Segment]:
     return [segment.without(own) for segment, own in zip(state.segments, state.split(rows), strict=True)]
 
 
-def removed(state: Snapshot, ids: Any, where: Any, threads: int, lazy: bool) -> Snapshot:
+def removed(state: Snapshot, ids: Any, where: Any, threads: int) -> Snapshot:
     """Given both ids and a filter, a row goes only if it meets both."""
     if ids is None and where is None:
         raise ValueError("remove needs ids or where=. To remove everything, pass index.ids.")
@@ -193,20 +218,28 @@ def removed(state: Snapshot, ids: Any, where: Any, threads: int, lazy: bool) -> 
         matching = np.flatnonzero(np.concatenate([np.zeros(0, bool), *masks]))
         rows = matching if rows is None else np.intersect1d(rows, matching)
     assert rows is not None
-    return _settled(state, _without(state, rows), None, threads, lazy) if len(rows) else state
+    return _settled(state, _without(state, rows), None, threads) if len(rows) else state
 
 
 def purged(state: Snapshot, threads: int) -> Snapshot:
-    """The same rows, with no trace of removed ones."""
-    if all(segment.live is None for segment in state.segments):
-        return caught_up(state, threads)
-    return _settled(state, list(state.segments), None, threads, lazy=False, strict=True)
+    """The same rows, with no trace of removed ones, and with few outside the first segment."""
+    if not state.segments or state.segments[0].live is not None or _is_outgrown(state):
+        return caught_up(state, threads, join=True)
+    segments = tuple(s if s.live is None else replace(s, built=False) for s in state.segments)
+    return (
+        caught_up(replace(state, segments=segments, overdue=True), threads)
+        if segments != state.segments
+        else caught_up(state, threads)
+    )
 
 
 def compacted(state: Snapshot, threads: int) -> Snapshot:
-    if len(state.segments) < 2:
-        return purged(state, threads)
-    return replace(state, segments=(_rebuilt(state, list(state.segments), True, threads),), overdue=False)
+    if (
+        all(s.built and s.live is None and not s.whole.planner.changed for s in state.segments)
+        and len(state.segments) < 2
+    ):
+        return state
+    return _as_one(state, [_built(state, list(state.segments), threads, first=True, afresh=True)])
 
 
 def calibrated(state: Snapshot, samples: Values, threads: int) -> Snapshot:

@@ -8,6 +8,7 @@ import numpy as np
 from nearbound.index.lazy import lazy
 
 LARGEST_ID = 2**63 - 1
+_SOUGHT_IN_BYTES = 32  # ids that can be found in a file for the cost of decoding them all
 
 
 class MissingId(KeyError, ValueError):
@@ -63,7 +64,7 @@ class StringIds:
     kind = "strings"
 
     def __init__(self, ids: np.ndarray | None, encoded: tuple[np.ndarray, np.ndarray] | None = None) -> None:
-        self._objects, self._encoded, self._decoded = ids, encoded, 0
+        self._objects, self._encoded, self._decoded, self._sought = ids, encoded, 0, 0
 
     def __len__(self) -> int:
         return len(self._encoded[0]) - 1 if self._encoded else len(self._objects)  # type: ignore[arg-type]
@@ -102,7 +103,18 @@ class StringIds:
     def _rows(self) -> dict[str, int]:
         return dict(zip(self._all().tolist(), range(len(self)), strict=True))
 
+    def _find_encoded(self, text: str) -> int:
+        assert self._encoded
+        (starts, data), wanted = self._encoded, text.encode(errors="surrogatepass")
+        rows = np.flatnonzero(np.diff(starts) == len(wanted))
+        for at in reversed(range(len(wanted))):  # ids tend to share their beginnings
+            rows = rows[data[starts[rows] + at] == wanted[at]]
+        return int(rows[0]) if len(rows) else -1
+
     def find(self, wanted: np.ndarray) -> np.ndarray:
+        self._sought += len(wanted)
+        if self._objects is None and self._sought <= _SOUGHT_IN_BYTES:
+            return np.fromiter(map(self._find_encoded, wanted.tolist()), np.int64, len(wanted))
         rows = self._rows
         return np.fromiter((rows.get(text, -1) for text in wanted.tolist()), np.int64, len(wanted))
 

@@ -19,6 +19,7 @@ from nearbound.index.arrays import as_array, as_matrix
 from nearbound.index.ids import as_ids, is_one_id
 from nearbound.index.neighbors import Items, Neighbors
 from nearbound.index.snapshot import Settings, Snapshot
+from nearbound.index.upkeep import Upkeep
 from nearbound.index.vectors import as_queries, borrowed, storage_type, whole_number
 from nearbound.methods.batches import require_room
 from nearbound.methods.calibration import recalls
@@ -108,7 +109,7 @@ class Index(Saved):
     def _open(self, state: Snapshot, threads: int | None) -> Self:
         thread_count(threads)
         self._state, self._threads = state, threads
-        self._searched = self._in_use = False  # since the last full refit: now, and when a change began
+        self._upkeep = Upkeep()
         self._locks: dict[int, Any] = {}  # by process: a forked child must not inherit a held lock
         return self
 
@@ -117,28 +118,21 @@ class Index(Saved):
 
     def _change(self, change: Callable[[Snapshot, int], Snapshot]) -> Snapshot:
         with self._lock():
-            # The flag is cleared first, so that searches made during a long refit count towards the next.
-            self._in_use, self._searched, before = self._searched, False, self._state.segments
-            try:
-                self._state = change(self._state, thread_count(self._threads))
-                return self._state
-            finally:
-                after = self._state.segments
-                if self._in_use and before and after and before[0].whole is after[0].whole:
-                    self._searched = True
+            threads = thread_count(self._threads)
+            self._state = self._upkeep.after_change(change(self._state, threads), threads)
+            return self._state
 
-    def _searchable(self) -> Snapshot:
-        """The state to search, after any building that was put off. A search never waits for another thread's."""
-        if self._state.overdue:
+    def _searchable(self, queries: int = 1) -> Snapshot:
+        """The state to search, after any building that is due. A search never waits for another thread's."""
+        if self._upkeep.is_due(self._state, queries):
             try:
                 if self._lock().acquire(blocking=False):
-                    self._state = changes.caught_up(self._state, thread_count(self._threads))
+                    self._state = self._upkeep.catch_up(self._state, queries, thread_count(self._threads))
             except MemoryError:  # the rows can still be searched as they are, and the next change tries again
-                self._state = replace(self._state, overdue=False)
+                self._state = replace(self._state, overdue=False, changed=0)
             finally:
                 with suppress(RuntimeError):  # not acquired
                     self._lock().release()
-        self._searched = True
         return self._state
 
     # Searching
@@ -168,9 +162,9 @@ class Index(Saved):
             Ids and true distances, both (m, k) or (k,), closest first. Ties go to the row stored first.
         """
         state = self._state
-        if state.overdue or not self._searched:
-            state = self._searchable()
         given = queries if type(queries) is np.ndarray and queries.dtype.kind == "f" else as_array(queries, "queries")
+        if state is not self._upkeep.idle:
+            state = self._searchable(1 if given.ndim == 1 else given.shape[0])
         view = (
             state.everything if where is None and only is None and exclude is None else state.view(where, only, exclude)
         )
@@ -205,7 +199,8 @@ class Index(Saved):
         The other arguments are those of `search`; they choose among the neighbours, not among `ids`.
         Where a filter allows k rows or fewer and one of `ids` is among them, every line is one shorter.
         """
-        state, workers, recall = self._searchable(), self._workers(threads), self._recall(recall)
+        state = self._searchable(len(self) if ids is None else 1)
+        workers, recall = self._workers(threads), self._recall(recall)
         view, own = state.view(where, only, exclude), state.live_rows() if ids is None else state.require(ids)
         k = whole_number(k, "k", 1)
         require_room(len(own) * min(k, view.count))
@@ -236,14 +231,15 @@ class Index(Saved):
         """Find the rows whose distance is at most `radius`: `Neighbors` for one query, and a list for a batch."""
         if isinstance(radius, bool) or not isinstance(radius, Real) or math.isnan(radius):
             raise ValueError(f"radius must be a number, not {radius!r}.")
-        state, given, workers = self._searchable(), as_array(queries, "queries"), self._workers(threads)
+        given, workers = as_array(queries, "queries"), self._workers(threads)
+        state = self._searchable(1 if given.ndim == 1 else given.shape[0])
         view, wanted = state.view(where, only, exclude), self._queries(state, given, workers)
         found = [state.neighbors(*pair) for pair in view.within(wanted, float(radius), self._recall(recall), workers)]
         return found if given.ndim == 2 else found[0]
 
     def measure_recall(self, queries: ArrayLike, k: int = 10, **options: Any) -> float:
         """The share of these queries' true k neighbours that `search`, given the same options, finds."""
-        frozen = object.__new__(type(self))._open(replace(self._searchable(), overdue=False), self._threads)
+        frozen = object.__new__(type(self))._open(replace(self._searchable(), overdue=False, changed=0), self._threads)
         found, truth = (frozen.search(queries, k, **{**options, **extra}).distances for extra in ({}, {"recall": 1.0}))
         if not len(truth) and truth.ndim == 2:
             raise ValueError("measure_recall needs at least one query.")
@@ -296,7 +292,7 @@ class Index(Saved):
 
         def change(state: Snapshot, threads: int) -> Snapshot:
             nonlocal stored
-            state, stored = changes.added(state, vectors, ids, metadata, replacing, threads, lazy=not self._in_use)
+            state, stored = changes.added(state, vectors, ids, metadata, replacing, threads)
             return state
 
         self._change(change)
@@ -311,7 +307,7 @@ class Index(Saved):
 
         def change(state: Snapshot, threads: int) -> Snapshot:
             nonlocal gone
-            after = changes.removed(state, ids, where, threads, lazy=not self._in_use)
+            after = changes.removed(state, ids, where, threads)
             gone = state.count - after.count
             return after
 

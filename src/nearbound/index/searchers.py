@@ -44,6 +44,8 @@ def trusting(part: str) -> None:
 class Searcher:
     """Searches all of a planner's rows. In every searcher, k may not exceed `count`."""
 
+    copied_rows = 0  # whose codes it may hold apart from the segment's
+
     def __init__(self, planner: Planner, guard: Guard = trusting, samples: Values | None = None) -> None:
         self.samples = samples  # the user's calibration queries, for filters to calibrate on too
         self.planner, self.guard, self.values = planner, guard, planner.exact.values
@@ -127,7 +129,7 @@ class MostRows:
         searcher of just the shown rows, for queries among hidden ones.
         """
         self._whole, self._shown, self._hidden, self._spare = whole, shown, hidden, spare
-        self.count, self._rescue = whole.count - hidden, rescue
+        self.count, self._rescue, self.copied_rows = whole.count - hidden, rescue, 0
 
     def _widened(self, k: int) -> int:
         expected = k * self._hidden / max(self.count, 1)
@@ -153,6 +155,7 @@ class MostRows:
         if wide == self._widened(k):
             return self.nearest(queries, k, recall, threads, min(3 * wide, k + self._hidden))
         if self._rescue:
+            self.copied_rows = self.count
             return self._rescue().nearest(queries, k, recall, threads)
         return self.nearest(queries, k, 1.0, threads, k + self._hidden)
 
@@ -182,6 +185,7 @@ class SomeRows:
         from nearbound.methods import subsets
 
         self._whole, self._rows, self.count = whole, rows, len(rows)
+        self.copied_rows = self.count
         self._eager = whole.planner.forced and not once
         self._searcher = Searcher(subsets.in_place(whole.planner, rows), whole.guard)
         self._price, self._rent = subsets.gathering_work(whole.planner, len(rows)), 0.0

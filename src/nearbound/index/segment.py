@@ -9,7 +9,7 @@ import numpy as np
 
 from nearbound.index.ids import Ids
 from nearbound.index.lazy import lazy
-from nearbound.index.searchers import Searcher, SomeRows, restricted
+from nearbound.index.searchers import Searcher, restricted
 from nearbound.stores.values import Values
 
 _MOST_FILTERS = 64
@@ -102,6 +102,6 @@ class Segment:
         """A searcher can hold its own copy of its rows' codes, so keep those to about twice the segment's."""
         held = 0
         for key, (_, searcher) in self._filters.newest_first():
-            held += searcher.count if isinstance(searcher, SomeRows) else 0
+            held += searcher.copied_rows
             if held > 2 * len(self.ids):
                 self._filters.pop(key, None)

@@ -17,8 +17,11 @@ from nearbound.index.neighbors import Neighbors
 from nearbound.index.searchers import Found, MostRows, SomeRows
 from nearbound.index.segment import Segment
 from nearbound.methods.batches import require_room
+from nearbound.methods.planner import EXACT_METHODS
 from nearbound.metrics.base import Metric
 from nearbound.stores.values import Values
+
+_ANOTHER_CALL = 4000  # work in Python
 
 
 @cache
@@ -35,6 +38,11 @@ class Settings(NamedTuple):
     method: str
     dtype: np.dtype | None  # what values are rounded to, if the user asked for that
     seed: int
+
+    @property
+    def adapts(self) -> bool:
+        """Whether searches may lead to building. A method that was asked for by name never changes its answers."""
+        return self.recall == 1 or self.method in ("auto", *EXACT_METHODS)
 
 
 class View:
@@ -96,6 +104,7 @@ class Snapshot:
     notes: dict[str, Any] = field(default_factory=dict)  # shared by all snapshots of one index
     samples: Values | None = None  # the user's calibration queries, used again at every refit
     overdue: bool = False  # whether changes have put off building
+    changed: int = 0  # rows added and removed since the index was one segment, or was loaded
 
     @lazy
     def firsts(self) -> list[int]:
@@ -109,6 +118,21 @@ class Snapshot:
     @lazy
     def everything(self) -> View:
         return View([(first, segment.searcher) for first, segment in zip(self.firsts, self.segments, strict=False)])
+
+    @lazy
+    def rent(self) -> float:
+        """The work that one query would be spared if all rows were in one segment."""
+        later = sum(
+            _ANOTHER_CALL + s.whole.planner.choose(10, self.settings.recall, 1).time_for(8) for s in self.segments[1:]
+        )
+        return later + _ANOTHER_CALL * sum(segment.live is not None for segment in self.segments)
+
+    @lazy
+    def price(self) -> float:
+        """The work of putting them there."""
+        head, dim = self.segments[0].whole.planner, min(self.segments[0].values.dim, 2048)
+        cheap = self.settings.recall == 1 or head.can_extend(self.count, head.changed + self.changed)
+        return 1e6 + self.count * (2000 + 8 * dim) * (1 if cheap else 12)
 
     @lazy
     def lone_shapes(self) -> tuple[tuple[int, ...], ...]:

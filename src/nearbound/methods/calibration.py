@@ -56,7 +56,7 @@ def recalls(distances: np.ndarray, true_distances: np.ndarray) -> np.ndarray:
     return (distances <= true_distances[:, -1:]).mean(axis=1)
 
 
-def _try(method: Any, queries: Values, truth: np.ndarray, threads: int) -> tuple[np.ndarray, Work]:
+def attempt(method: Any, queries: Values, truth: np.ndarray, threads: int) -> tuple[np.ndarray, Work]:
     def run(part: slice) -> tuple[np.ndarray, Work]:
         collector = Nearest.empty(part.stop - part.start, truth.shape[1])
         work = method.collect(queries[part], collector)
@@ -79,7 +79,7 @@ def measure_curve(
     for effort in method.efforts[method.efforts >= least]:
         # A query that has all of its neighbours keeps them at a higher effort, so most need not run again.
         pending = np.flatnonzero((found < 1) | (np.arange(count) < _COUNTED))
-        found[pending], work = _try(method.at(effort, work), queries[pending], truth[pending], threads)
+        found[pending], work = attempt(method.at(effort, work), queries[pending], truth[pending], threads)
         margin = _STANDARD_ERRORS * math.sqrt((found.var() + 1 / count) / count)
         points.append((effort, max(found.mean() - margin, 0), *work))
         if found.mean() >= min(_ENOUGH, 1 - 1 / count) or work.arithmetic > most_work:

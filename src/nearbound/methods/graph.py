@@ -116,10 +116,18 @@ class Graph(Method):
     efforts = _EVEN + np.array([-0.06, -0.035, -0.015, 0, *0.012 * 1.4 ** np.arange(18)])
 
     @classmethod
-    def build(cls, partitions: Partitions, clustering: Clustering, settled: np.ndarray, threads: int) -> "Graph":
+    def build(
+        cls,
+        partitions: Partitions,
+        clustering: Clustering,
+        settled: np.ndarray,
+        threads: int,
+        old: np.ndarray | None = None,
+    ) -> "Graph":
         """`partitions` find each row's neighbours, at their own effort. Edges are Euclidean under every metric.
 
         No edge among the `settled` rows depends on the others, which can therefore stand for new queries.
+        The first rows keep their `old` edges, if any are given, and only the others look for neighbours.
         """
         exact, lists, frame = partitions.exact, partitions.lists, clustering.frame._replace(products=False)
         values, rows, stand_in = (
@@ -142,7 +150,7 @@ class Graph(Method):
         edges = aligned_zeros((len(nibbles.codes), DEGREE), np.int32)
         partitions = partitions.only(settled)
         searched = exact.only(settled) if clustering.frame.products else partitions.exact
-        connect(partitions, nibbles, rows, settled[rows], edges, threads)
+        connect(partitions, nibbles, rows, settled[rows], edges, threads, old)
         _link_copies(edges, fingerprints)
         central = _central_nodes(labels, np.where(settled[rows], costs, np.inf))
         _link_hubs(edges[len(rows) :], len(rows), central, fine, coarse, stand_in)
@@ -158,6 +166,13 @@ class Graph(Method):
         return cls(
             values, exact.metric, Links(nibbles, frozen(edges), frozen(entries), frozen(rows), frozen(twins), usual)
         )
+
+    def renumbered(self, numbers: np.ndarray) -> np.ndarray:
+        """Each row's edges as rows, once row n is numbers[n], or -1 if it went. A lost edge leads to its own row."""
+        rows = numbers[self.links.rows]
+        kept = np.flatnonzero(rows >= 0)
+        edges = rows[self.links.edges[kept[np.argsort(rows[kept])]]]
+        return np.where(edges < 0, np.arange(len(edges), dtype=np.int32)[:, None], edges)
 
     def at(self, effort: float, work: Work) -> "Graph":
         return replace(self, effort=effort, work=work)

@@ -12,6 +12,7 @@ from nearbound.methods.scan import Scan
 from nearbound.runtime.jit import aligned_zeros, inner, kernel
 from nearbound.runtime.lanes import F32, I32, Code, Value, Variable, emitted, prefetch_row
 from nearbound.runtime.threads import run_slices
+from nearbound.stores.encoded import encode
 from nearbound.stores.nibbles import Nibbles, estimate, query_shift, query_width
 
 DEGREE = 48
@@ -20,6 +21,7 @@ _SPREAD = 1.6  # a candidate is dropped when its cost is this many times its cos
 _MOST_CANDIDATES = 256
 _NODES_IN_A_JOB = 1024
 _LANES = 16
+_INSISTING = 8  # of a newcomer's edges
 
 
 class _Nodes(NamedTuple):
@@ -40,10 +42,10 @@ class _Candidates(NamedTuple):
 
 
 @kernel
-def _take_neighbours(scan: Any, node_of_row: Any, first: int, nodes: Any) -> None:
+def _take_neighbours(scan: Any, node_of_row: Any, picks: Any, nodes: Any) -> None:
     shortlist = scan.shortlist
     for query in range(len(shortlist.counts)):
-        node, found, offset = first + query, 0, min(scan.queries.offsets[query], 1e30)
+        node, found, offset = picks[query], 0, min(scan.queries.offsets[query], 1e30)
         for entry in range(shortlist.counts[query]):
             other, cost = node_of_row[shortlist.rows[query, entry]], shortlist.lowers[query, entry]
             if found < NEIGHBOURS:
@@ -51,7 +53,6 @@ def _take_neighbours(scan: Any, node_of_row: Any, first: int, nodes: Any) -> Non
                 found += (cost <= shortlist.key_limits[query]) & (other != node)
         for entry in range(found, NEIGHBOURS):
             nodes.near[node, entry] = -1
-        nodes.scales[node], nodes.offsets[node] = scan.queries.scales[query, 0], offset
         nodes.farthest[node] = shortlist.key_limits[query] + offset
 
 
@@ -108,9 +109,9 @@ def _prune(nibbles: Any, nodes: Any, candidates: Any, count: int, edges: Any) ->
 
 
 @kernel
-def _prune_all(nibbles: Any, nodes: Any, reverse: Any, first: int, candidates: Any, most: int, edges: Any) -> None:
+def _prune_all(nibbles: Any, nodes: Any, reverse: Any, picks: Any, candidates: Any, most: int, edges: Any) -> None:
     starts, sources, costs = reverse
-    for node in range(first, first + len(edges)):
+    for node in picks:
         count = 0
         while count < NEIGHBOURS and nodes.near[node, count] >= 0:
             candidates.nodes[count], candidates.costs[count] = nodes.near[node, count], nodes.costs[node, count]
@@ -122,53 +123,80 @@ def _prune_all(nibbles: Any, nodes: Any, reverse: Any, first: int, candidates: A
             candidates.nodes[count], candidates.costs[count] = sources[entry], costs[entry]
             count += 1
         for degree in range(DEGREE):
-            edges[node - first, degree] = node  # an edge to itself is one that a walk has already seen
-        _prune(nibbles, nodes, candidates, count, edges[node - first, :most])
+            edges[node, degree] = node  # an edge to itself is one that a walk has already seen
+        _prune(nibbles, nodes, candidates, count, edges[node, :most])
 
 
 @kernel
-def _link_back(edges: Any, newcomers: Any) -> None:
-    """Give each newcomer an edge from those of its neighbours that have room, and in any case from its nearest."""
+def _link_back(edges: Any, newcomers: Any, insisting: int) -> None:
+    """Give each newcomer an edge from those of its neighbours that have room, and in any case from its nearest few."""
     for node in newcomers:
         for n in range(DEGREE):
-            other, free = edges[node, n], 0
-            while free < DEGREE and edges[other, free] != other:
-                free += 1
-            if free < DEGREE or n == 0:
-                edges[other, min(free, DEGREE - 1)] = node
+            other, free, known = edges[node, n], -1, False
+            for place in range(DEGREE - 1, -1, -1):
+                free = place if edges[other, place] == other else free
+                known |= edges[other, place] == node
+            if known or other == node or (free < 0 and n >= insisting):
+                continue
+            if free < 0:  # the farthest edge goes, and the next newcomer takes the place of another
+                free = DEGREE * 2 // 3
+                for place in range(DEGREE - 1, free, -1):
+                    edges[other, place] = edges[other, place - 1]
+            edges[other, free] = node
 
 
-def _find_neighbours(partitions: Partitions, rows: np.ndarray, threads: int) -> _Nodes:
+def _find_neighbours(
+    partitions: Partitions, rows: np.ndarray, node_of_row: np.ndarray, fresh: np.ndarray, threads: int
+) -> _Nodes:
+    """Only `fresh` nodes get neighbours. The others serve as queries in pruning."""
     exact, count = partitions.exact, len(rows)
     assert isinstance(exact, Scan)
-    scales, offsets, farthest = np.empty((3, count), np.float32)
-    near, costs = np.empty((count, NEIGHBOURS), np.int32), np.empty((count, NEIGHBOURS), np.float32)
+    scales, offsets, farthest = np.full((3, count), np.inf, np.float32)
+    near, costs = np.full((count, NEIGHBOURS), -1, np.int32), np.empty((count, NEIGHBOURS), np.float32)
     nodes = _Nodes(
         aligned_zeros((count, query_width(exact.values.dim)), np.uint8), scales, offsets, near, costs, farthest
     )
-    node_of_row = np.empty(count, np.int32)
-    node_of_row[rows] = np.arange(count)
     most = 128 + count // len(partitions.lists.sizes) // 2  # groups; copies of one row can fill a huge list
+
+    def keep(picks: np.ndarray, queries: Any) -> None:
+        nodes.bytes[picks, : queries.bytes.shape[1]] = queries.bytes
+        scales[picks], offsets[picks] = queries.scales[:, 0], np.minimum(queries.offsets, 1e30)
 
     def find(part: slice) -> None:
         collector = Nearest.empty(part.stop - part.start, min(NEIGHBOURS + 1, count))
-        scan, routes = partitions.start(exact, exact.values[rows[part]], collector)
+        scan, routes = partitions.start(exact, exact.values[rows[fresh[part]]], collector)
         partitions.probe(scan, routes, 0.0, collector, most)
-        _take_neighbours(scan, node_of_row, part.start, nodes)
-        nodes.bytes[part, : scan.queries.bytes.shape[1]] = scan.queries.bytes
+        _take_neighbours(scan, node_of_row, fresh[part], nodes)
+        keep(fresh[part], scan.queries)
 
-    run_slices(find, count, min(_NODES_IN_A_JOB, partitions.batch_size(NEIGHBOURS)), threads, "Finding neighbours")
+    def only_encode(part: slice) -> None:
+        keep(others[part], encode(exact.codes.frame, exact.values, rows[others[part]], as_queries=True))
+
+    run_slices(find, len(fresh), min(_NODES_IN_A_JOB, partitions.batch_size(NEIGHBOURS)), threads, "Finding neighbours")
+    listed = np.zeros(count + 1, bool)  # the last is for -1
+    listed[near[fresh]], listed[fresh] = True, False
+    others = np.flatnonzero(listed[:-1])
+    run_slices(only_encode, len(others), _NODES_IN_A_JOB, threads)
     return nodes
 
 
 def connect(
-    partitions: Partitions, nibbles: Nibbles, rows: np.ndarray, settled: np.ndarray, edges: np.ndarray, threads: int
+    partitions: Partitions,
+    nibbles: Nibbles,
+    rows: np.ndarray,
+    settled: np.ndarray,
+    edges: np.ndarray,
+    threads: int,
+    old: np.ndarray | None,
 ) -> None:
     """Fill the edges of the nodes that stand for `rows`. Both stores must have the same Euclidean frame.
 
-    `partitions` find only `settled` nodes. The others are linked in afterwards.
+    `partitions` find only `settled` nodes. The others are linked in afterwards, as are all past the `old` rows.
     """
-    nodes = _find_neighbours(partitions, rows, threads)
+    node_of_row = np.empty(len(rows), np.int32)
+    node_of_row[rows] = np.arange(len(rows))
+    fresh = np.flatnonzero(rows >= (0 if old is None else len(old)))
+    nodes = _find_neighbours(partitions, rows, node_of_row, fresh, threads)
     starts = np.zeros(len(rows) + 1, np.int64)
     _deal_reverse(nodes, settled, starts[1:], np.empty(0, np.int32), np.empty(0, np.float32))
     np.cumsum(starts, out=starts)
@@ -178,7 +206,11 @@ def connect(
 
     def prune(part: slice) -> None:
         candidates = _Candidates(*(np.zeros(_MOST_CANDIDATES + 2 * _LANES, kind) for kind in ("i4", "f4", "f4")))
-        _prune_all(nibbles, nodes, (starts, sources, costs), part.start, candidates, most, edges[part])
+        _prune_all(nibbles, nodes, (starts, sources, costs), fresh[part], candidates, most, edges)
 
-    run_slices(prune, len(rows), _NODES_IN_A_JOB, threads, "Linking")
-    _link_back(edges, np.flatnonzero(~settled))
+    run_slices(prune, len(fresh), _NODES_IN_A_JOB, threads, "Linking")
+    if old is None:
+        _link_back(edges, np.flatnonzero(~settled), 1)
+    else:
+        edges[node_of_row[: len(old)]] = node_of_row[old]
+        _link_back(edges, fresh, _INSISTING)

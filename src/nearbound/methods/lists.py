@@ -1,6 +1,7 @@
 """Rows grouped into lists around k-means centres, and stored list by list."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -66,6 +67,7 @@ class Lists:
         biases = np.where(sizes > 0, self.centres.biases, np.float32(np.nan))
         return replace(self, centres=self.centres._replace(biases=frozen(biases)), sizes=frozen(sizes), allowed=allowed)
 
+    @cached_property
     def packed(self) -> tuple[np.ndarray, np.ndarray]:
         """Where each list starts, and the allowed rows with no empty places between them."""
         return np.concatenate([[0], np.cumsum(self.sizes, dtype=np.int64)]), frozen(self.rows[self.allowed])
@@ -88,9 +90,14 @@ class Clustering:
         cls, values: Values, metric: Metric, training: np.ndarray, count: int, rounds: int, threads: int
     ) -> "Clustering":
         """`training` lists the rows that place the centres, in random order."""
+        euclidean = fit_frame(values, routing_geometry(metric))._replace(products=False)
+        centres = fit_centres(euclidean, values, training, min(count, len(training)), rounds, threads)
+        return cls.around(values, metric, centres, threads)
+
+    @classmethod
+    def around(cls, values: Values, metric: Metric, centres: np.ndarray, threads: int) -> "Clustering":
         frame = fit_frame(values, routing_geometry(metric))
         euclidean = frame._replace(products=False)
-        centres = fit_centres(euclidean, values, training, min(count, len(training)), rounds, threads)
         sample = encode(frame, values, np.arange(0, len(values), -(-len(values) // 512)), as_queries=True)
         nearest = assign_encoded(encode_centres(frame, centres), sample).costs - sample.offsets
         assigned = assign(encode_centres(euclidean, centres), values, threads)

@@ -137,7 +137,7 @@ class Partitions(Method):
         exact, lists, dim, speed = self.exact, self.lists, queries.dim + 24, instructions.active().speed
         routing = len(lists.sizes) * (dim / speed + 0.3) + dim
         if isinstance(exact, PlainScan):
-            starts, rows = lists.packed()
+            starts, rows = lists.packed
             routes = self._routes(None, queries, collector.k)
             measure, probed = exact.measure(queries)[0], _route(routes) / len(queries)
             for first, last in self._pieces(probed * len(queries)):

@@ -17,7 +17,8 @@ from nearbound.stores.values import Values
 if TYPE_CHECKING:
     from nearbound.methods.scan import Scan
 
-METHODS = ("auto", "scan", "plain", "partitions", "graph")
+EXACT_METHODS = ("scan", "plain")
+METHODS = ("auto", *EXACT_METHODS, "partitions", "graph")
 _FEWEST_ENCODED = 2**15  # values; fewer are searched faster without codes
 _FEWEST_APPROXIMATED = 4096  # rows; fewer are too few to calibrate on, and an exact search of them is quick
 MOST_SAMPLES = 2000
@@ -35,6 +36,7 @@ class Planner:
     curves: dict[str, dict[int, Curve]] = field(default_factory=dict)
     spare_rows: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))  # rows that placed no centre
     caution: float = 1.0  # searches aim for this many times fewer misses than were asked for
+    changed: int = 0  # rows added and removed since the centres were fitted and the curves measured
 
     @property
     def names(self) -> list[str]:
@@ -50,6 +52,11 @@ class Planner:
             return options[0]
         return min([*options, self.exact], key=lambda method: method.time_for(max(queries, 1)))
 
+    def can_extend(self, count: int, changed: int) -> bool:
+        """Whether what was fitted may be carried over to `count` rows, `changed` rows after the fit."""
+        calibrated = all(10 in self.curves[name] for name in self.curves)
+        return self.names[0] == "partitions" and calibrated and count >= max(_FEWEST_APPROXIMATED, 3 * changed)
+
     def locality(self) -> np.ndarray | None:
         """The rows in an order that keeps similar ones together, if there is one."""
         lists = self.approximate[0].lists if self.approximate else None
@@ -60,7 +67,8 @@ class Planner:
         if not self.approximate:
             return self
         truths = _truths(self.exact, queries, self._ks(), threads)
-        return replace(self, curves={m.name: self._curves(m, queries, truths, threads) for m in self.approximate})
+        curves = {method.name: self._curves(method, queries, truths, threads) for method in self.approximate}
+        return replace(self, curves=curves, caution=1.0)
 
     def _ks(self) -> list[int]:
         return [k for k in _CALIBRATED if k <= max(10, self.exact.count // 16)]
@@ -106,7 +114,7 @@ def _truths(exact: Any, queries: Values, ks: list[int], threads: int) -> dict[in
     return truths
 
 
-def _without_hubs(rows: np.ndarray, values: Values, metric: Metric) -> np.ndarray:
+def without_hubs(rows: np.ndarray, values: Values, metric: Metric) -> np.ndarray:
     """Under some metrics the longest or shortest rows are everyone's neighbours, and the truth needs them."""
     if not (metric.uses_norms or metric.geometry is Geometry.PRODUCTS):
         return rows
@@ -115,7 +123,7 @@ def _without_hubs(rows: np.ndarray, values: Values, metric: Metric) -> np.ndarra
     return rows[(norms >= low) & (norms <= high)]
 
 
-def _hold_out(candidates: np.ndarray, fingerprints: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def hold_out(candidates: np.ndarray, fingerprints: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Rows to use as queries, and a mask of the rest. Copies go with their row: a new query would have none."""
     _, kinds, copies = np.unique(fingerprints, return_inverse=True, return_counts=True)
     distinct = candidates[np.sort(np.unique(kinds[candidates], return_index=True)[1])]
@@ -140,7 +148,7 @@ def build(
     """Rows that will soon be rebuilt with others need not be prepared `thorough`ly."""
     count, forced = len(values), method in ("partitions", "graph")
     fewest = 64 if forced and thorough else _FEWEST_APPROXIMATED if thorough else 4 * _FEWEST_APPROXIMATED
-    if recall == 1 or method in ("scan", "plain") or count < fewest or not metric.is_local:
+    if recall == 1 or method in EXACT_METHODS or count < fewest or not metric.is_local:
         return _build_exact(values, metric, method, threads, seed, thorough)
     from nearbound.methods.lists import Clustering
     from nearbound.methods.partitions import Partitions
@@ -148,29 +156,39 @@ def build(
     lists = max(1, min(int(2.2 * math.sqrt(count)), count // 48))
     spare, training = np.split(np.random.default_rng(seed).permutation(count), [min(2 * MOST_SAMPLES, count // 8)])
     clustering = Clustering.fit(values, metric, training[: 64 * lists], lists, 6, threads)
-    held, rest = _hold_out(_without_hubs(spare, values, metric), clustering.assigned.fingerprints)
+    held, rest = hold_out(without_hubs(spare, values, metric), clustering.assigned.fingerprints)
     if len(held) < 8:
         return _build_exact(values, metric, method, threads, seed, thorough)
     partitions = Partitions.build(values, metric, clustering.lists(aligned=True), threads)
     queries, without_them = values[held], partitions.only(rest)
     planner = Planner(partitions.exact, (partitions,), forced, spare_rows=spare)
     truths = _truths(without_them.exact, queries, planner._ks(), threads)
-    curves = planner.curves[partitions.name] = planner._curves(without_them, queries, truths, threads)
+    planner.curves[partitions.name] = planner._curves(without_them, queries, truths, threads)
     pays = thorough and _walk_can_pay(metric) and planner.choose(10, 0.95, 1).time_for(1) > _GRAPH_PAYS_ABOVE
     if method == "graph" or (pays and not forced):
-        from nearbound.methods.graph import Graph
-        from nearbound.methods.graph_build import NEIGHBOURS
-
-        effort, work = read_curves(curves, min(NEIGHBOURS, max(curves)), _LINKING_RECALL) or (
-            math.inf,
-            partitions.exact.work,
-        )
-        graph = Graph.build(partitions.at(min(effort, _MOST_LINKING_EFFORT), work), clustering, rest, threads)
+        graph = linked(partitions, planner.curves, clustering, rest, threads)
         walked = planner._curves(graph.only(rest), queries, truths, threads)
         both = replace(planner, approximate=(partitions, graph), curves={**planner.curves, graph.name: walked})
         if any(both.choose(k, wanted, 1).name == graph.name for k in walked for wanted in (0.8, recall)) or forced:
             return both
     return planner
+
+
+def linked(
+    partitions: Any,
+    curves: dict[str, dict[int, Curve]],
+    clustering: Any,
+    settled: np.ndarray,
+    threads: int,
+    old: Any = None,
+) -> Any:
+    """The graph, whose neighbours the partitions find at an effort that their `curves` call for."""
+    from nearbound.methods.graph import Graph
+    from nearbound.methods.graph_build import NEIGHBOURS
+
+    own = curves[partitions.name]
+    effort, work = read_curves(own, min(NEIGHBOURS, max(own)), _LINKING_RECALL) or (math.inf, partitions.exact.work)
+    return Graph.build(partitions.at(min(effort, _MOST_LINKING_EFFORT), work), clustering, settled, threads, old)
 
 
 def _walk_can_pay(metric: Metric) -> bool:

@@ -35,7 +35,7 @@ _PRIMING_EFFORT = 0.05
 _BAND_WIDTH = 0.02  # in the logarithm of the norm
 
 
-def _row_norms(values: Values, threads: int) -> np.ndarray:
+def row_norms(values: Values, threads: int) -> np.ndarray:
     def norms(part: slice) -> np.ndarray:
         return np.sqrt(np.einsum("ij,ij->i", values.array[part], values.array[part], dtype=np.float64))
 
@@ -150,7 +150,7 @@ class Scan(Method):
         """Prepare the rows with as much care as the expected number of `queries` repays."""
         assert metric.geometry is not None
         random, count, lists = np.random.default_rng(seed), len(values), None
-        norms = _row_norms(values, threads) if metric.uses_norms else None
+        norms = row_norms(values, threads) if metric.uses_norms else None
         if count >= 8192 and queries > 32 * math.sqrt(count):
             lists = _cluster(values, metric, norms, random, threads)
             rows = lists.rows

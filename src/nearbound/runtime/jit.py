@@ -7,6 +7,7 @@ allocates: callers pass outputs and scratch space in, which spares all reference
 
 import contextlib
 import inspect
+import math
 import os
 import pickle
 import shutil
@@ -170,7 +171,7 @@ def frozen(array: np.ndarray) -> np.ndarray:
 
 def aligned_zeros(shape: int | tuple[int, ...], dtype: Any) -> np.ndarray:
     """Zeros that start on a cache line, so that no vector load straddles two."""
-    count = shape if isinstance(shape, int) else int(np.prod(shape))
+    count = shape if isinstance(shape, int) else math.prod(shape)
     raw = np.zeros(count * np.dtype(dtype).itemsize + 64, np.uint8)
     start = -raw.ctypes.data % 64
     return raw[start : start + len(raw) - 64].view(dtype).reshape(shape)

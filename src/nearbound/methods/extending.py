@@ -1,0 +1,105 @@
+"""Carries centres, edges and calibration over to changed rows, for a fraction of the cost of a build."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from nearbound.methods.batches import nearest
+from nearbound.methods.calibration import attempt, read_curves
+from nearbound.methods.kmeans import assign_encoded, encode_centres, fit_centres, means
+from nearbound.methods.lists import Clustering, Lists, fit_frame, routing_geometry
+from nearbound.methods.partitions import Partitions
+from nearbound.methods.planner import MOST_SAMPLES, Planner, hold_out, linked, without_hubs
+from nearbound.methods.scan import row_norms
+from nearbound.metrics.base import Metric
+from nearbound.runtime.progress import reporting
+from nearbound.stores.encoded import encode
+from nearbound.stores.values import Values
+
+_CHECKED, _FEWEST_CHECKED, _K = 600, 48, 10  # queries, and their neighbours
+_MOST_CAUTION, _MOST_SLOWING = 2.0, 1.3  # past these, a fresh build is worth its cost
+
+
+def _centres(
+    old: Lists, values: Values, metric: Metric, renumbered: np.ndarray, trains: np.ndarray, threads: int
+) -> np.ndarray:
+    """The means of the old lists as they now are, and new centres wherever a list's worth of new rows has landed."""
+    frame = fit_frame(values, routing_geometry(metric))._replace(products=False)
+    rows, labels = renumbered[old.packed[1]], np.repeat(np.arange(len(old.sizes)), old.sizes)
+    kept = (rows >= 0) & trains[rows]
+    rows, (_, labels, sizes) = rows[kept], np.unique(labels[kept], return_inverse=True, return_counts=True)
+    weights = np.ones(len(rows))
+    if frame.directions:
+        norms = row_norms(values, threads)[rows]
+        weights /= np.where(norms > 0, norms, 1)
+    centres = means(values, rows, labels, weights, sizes, threads)
+    new = np.flatnonzero(trains)
+    new = new[new > renumbered.max()]
+    if len(new) <= sizes.mean():
+        return centres
+    labels = assign_encoded(encode_centres(frame, centres), encode(frame, values, new, as_queries=True)).labels
+    crowd = np.random.default_rng(0).permutation(new[np.bincount(labels)[labels] > sizes.mean()])
+    if not len(crowd):
+        return centres
+    return np.concatenate([centres, fit_centres(frame, values, crowd, int(len(crowd) / sizes.mean()), 6, threads)])
+
+
+def _caution(planner: Planner, queries: Values, recall: float, usual: bool, threads: int) -> float:
+    """How many times more these queries miss than calibration promised; infinite if `usual` ones also got slow."""
+    with reporting(None):
+        truth = nearest(planner.exact, queries, _K, threads)[1]
+    caution = 1.0
+    for method in planner.approximate:
+        curves = planner.curves[method.name]
+        wanted = min(max(recall, 0.9), 0.99, curves[_K].recalls[-1])
+        effort, work = read_curves(curves, _K, wanted) or (math.inf, method.work)
+        found, counted = attempt(method.at(effort, work), queries, truth, threads)
+        caution = max(caution, (1 - found.mean() + found.std() / math.sqrt(len(found))) / (1 - wanted))
+        if usual and counted.in_batch(1, math.inf) > _MOST_SLOWING * work.in_batch(1, math.inf):
+            return math.inf
+    return float(caution)
+
+
+def extended(
+    old: Planner, kept: np.ndarray, values: Values, recall: float, samples: Values | None, threads: int, seed: int
+) -> Planner | None:
+    """A planner for `values`: the `kept` rows of the old one, and then new rows. None where it takes a fresh build.
+
+    Some rows of all, and some of the latest, then stand for queries to check that the calibration still holds.
+    """
+    count, metric = len(values), old.exact.metric
+    changed = old.changed + old.exact.count + count - 2 * len(kept)
+    if not old.can_extend(count, changed):
+        return None
+    renumbered = np.full(old.exact.count, -1, np.int32)
+    renumbered[kept] = np.arange(len(kept))
+    random, latest = np.random.default_rng(seed), max(count - len(kept), old.changed // 2)
+    spare = random.permutation(count)[: min(2 * MOST_SAMPLES, count // 8)]
+    recent = count - 1 - random.permutation(latest)[: min(_CHECKED, latest // 8)]
+    trains = np.ones(count, bool)
+    trains[spare] = trains[recent] = False
+    centres = _centres(old.approximate[0].lists, values, metric, renumbered, trains, threads)
+    clustering = Clustering.around(values, metric, centres, threads)
+    held = [
+        hold_out(without_hubs(rows, values, metric), clustering.assigned.fingerprints)
+        for rows in (spare[:_CHECKED], recent)
+        if len(rows) >= _FEWEST_CHECKED
+    ]
+    rest = np.logical_and.reduce([mask for _, mask in held])
+    partitions = Partitions.build(values, metric, clustering.lists(aligned=True), threads)
+    methods: list[Any] = [partitions]
+    for graph in old.approximate[1:]:
+        methods.append(linked(partitions, old.curves, clustering, rest, threads, graph.renumbered(renumbered)))
+    planner = replace(old, exact=partitions.exact, approximate=tuple(methods), spare_rows=spare, changed=changed)
+    if samples is not None:
+        caution = _caution(planner, samples[:_CHECKED], recall, False, threads)
+    elif len(held[0][0]) < _FEWEST_CHECKED:
+        return None
+    else:
+        hidden = [method.only(rest) for method in methods]
+        without_them = replace(planner, exact=hidden[0].exact, approximate=tuple(hidden))
+        checked = [(values[rows], not n) for n, (rows, _) in enumerate(held) if len(rows) >= _FEWEST_CHECKED]
+        caution = max(_caution(without_them, queries, recall, usual, threads) for queries, usual in checked)
+    return replace(planner, caution=caution) if caution <= _MOST_CAUTION else None
