@@ -1,0 +1,152 @@
+"""A fitted recommender's state, which never changes: how it is made from a log, stored and read."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nearbound.files.errors import BadFile
+from nearbound.files.saved import Stored
+from nearbound.index.ids import MissingId, as_ids
+from nearbound.index.index import Index
+from nearbound.index.lazy import lazy
+from nearbound.recommend import als, item2vec
+from nearbound.recommend.feedback import Feedback, least_liked
+from nearbound.recommend.interactions import Coded, Lists, Log, merged
+from nearbound.recommend.ranking import Ranker
+from nearbound.recommend.settings import Settings
+from nearbound.runtime.jit import frozen
+from nearbound.runtime.threads import thread_count
+
+_INDEXES = ("items", "scoring", "users")
+_SEEN = ("starts", "items", "strengths")
+_UNKNOWN = {
+    "user": "is not in the log that the model learned from. For a new user, give their history",
+    "item": "has no vector: it is not in the log that the model learned from, or nobody there liked it",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """Items that nobody liked have nothing to learn from, and are left out."""
+
+    settings: Settings  # with every choice made
+    feedback: Feedback
+    items: Index  # by cosine, for similar items
+    scoring: Index  # the same items by dot product, for users' tastes
+    users: Index  # their tastes; it is never searched
+    average: np.ndarray  # the taste of a user of whom no like is known
+    read_seen: Any  # gives each user's `Lists`; a file's are checked on first use
+    threads: int | None
+
+    @classmethod
+    def fit(cls, log: Log, metadata: Any, settings: Settings, threads: int | None) -> "Model":
+        if not len(log.users.codes):
+            raise ValueError("The log is empty, so there is nothing to learn from.")
+        least = least_liked(log.weights, log.weights_name, settings)
+        shape, times = (len(log.users.ids), len(log.items.ids)), log.times
+        pairs = merged(log.users.codes, log.items.codes, log.weights, times, shape, latest=least is not None)
+        feedback = Feedback.of(pairs.weights, least)
+        seen = Lists(pairs.starts, pairs.items, feedback.strengths(pairs.weights), shape[1])
+        likes, ids = seen.likes(), log.items.ids
+        if not len(likes.items):
+            bar = "above 0" if least is None else f"{least:g} or more. Lower the minimum rating"
+            raise ValueError(f"Nobody likes anything in this log: no weight is {bar}.")
+        times = pairs.times[seen.strengths > 0] if pairs.times is not None and settings.method == "item2vec" else None
+        del pairs
+        if not (liked := likes.popularity > 0).all():
+            rows, ids = np.where(liked, liked.cumsum() - 1, -1), ids[liked]
+            seen, likes = seen.renumbered(rows, len(ids)), likes.renumbered(rows, len(ids))
+        if metadata is not None:
+            from nearbound.recommend.catalog import lined_up
+
+            metadata = lined_up(metadata, ids, log.items_name)
+
+        if settings.method == "als":
+            settings = als.settled(settings, likes)
+            learned = als.train(likes, settings, thread_count(threads))
+        else:
+            settings = item2vec.settled(settings, likes)
+            learned = item2vec.train(likes, times, settings, thread_count(threads))
+        average = (learned.users.sum(axis=0, dtype=np.float64) / np.count_nonzero(likes.lengths)).astype(np.float32)
+        learned.users[likes.lengths == 0] = average
+        shared: dict[str, Any] = {"threads": threads, "seed": settings.seed}
+        items = Index(learned.items, "cosine", ids, metadata, **shared)
+        scoring = Index(learned.scoring, "dot", ids, metadata, **shared)
+        users = Index(learned.users, "dot", log.users.ids, method="plain", **shared)
+        return cls(settings, feedback, items, scoring, users, frozen(average), lambda: seen, threads)
+
+    @lazy
+    def seen(self) -> Lists:
+        return self.read_seen()
+
+    @lazy
+    def ranker(self) -> Ranker:
+        return Ranker(self.scoring)
+
+    @lazy
+    def tastes(self) -> als.Tastes | item2vec.Tastes:
+        method: Any = als if self.settings.method == "als" else item2vec
+        return method.Tastes(vectors_of(self.items), self.settings, thread_count(self.threads))
+
+    def find(self, role: str, ids: np.ndarray) -> np.ndarray:
+        """The row of each "user" or "item", or -1."""
+        state = (self.users if role == "user" else self.items)._state
+        if len(ids) and (ids.dtype == object) != (state.id_kind == "strings"):
+            raise TypeError(f"This model's {role}s are {state.id_kind}, but {ids[:1].tolist()[0]!r} was given.")
+        return state.find(ids)
+
+    def require(self, role: str, given: Any) -> np.ndarray:
+        rows = self.find(role, ids := as_ids(given, f"{role}s"))
+        if (rows < 0).any():
+            raise MissingId(f"The {role} {ids[rows < 0].tolist()[0]!r} {_UNKNOWN[role]}.")
+        return rows
+
+    def read(self, owners: np.ndarray, count: int, items: Coded, weights: Any, times: Any = None) -> Lists:
+        """Rows outside the log, for `count` users, as lists. Unknown items get rows past the model's."""
+        rows = self.find("item", items.ids)
+        rows[rows < 0] = len(self.items) + np.arange(unknown := np.count_nonzero(rows < 0))
+        width, rated = len(self.items) + int(unknown), self.feedback.kind == "ratings"
+        weights = np.full(len(owners), self.feedback.level) if weights is None else weights  # each is a usual like
+        pairs = merged(owners, rows[items.codes], weights, times, (count, width), latest=rated)
+        return Lists(pairs.starts, pairs.items, self.feedback.strengths(pairs.weights), width)
+
+    def stored(self, prefix: str) -> Stored:
+        manifest = {"settings": self.settings._asdict(), "feedback": self.feedback._asdict()}
+        arrays = {f"{prefix}seen.{name}": getattr(self.seen, name) for name in _SEEN} | {
+            f"{prefix}average": self.average
+        }
+        for name in _INDEXES:
+            manifest[name], own = getattr(self, name)._stored(f"{prefix}{name}.")
+            arrays |= own
+        return manifest, arrays
+
+    @classmethod
+    def restore(cls, container: Any, manifest: dict, threads: int | None, prefix: str) -> "Model":
+        def checked(name: str) -> np.ndarray:
+            container.verify([prefix + name])
+            return container.arrays[prefix + name]
+
+        def read_seen() -> Lists:
+            starts, rows, strengths = (checked(f"seen.{name}") for name in _SEEN)
+            return Lists(starts, rows, strengths, len(items))
+
+        settings, feedback = read_settings(container, manifest["settings"]), Feedback(**manifest["feedback"])
+        items, scoring, users = (
+            Index._read(container, manifest[name], threads, f"{prefix}{name}.") for name in _INDEXES
+        )
+        return cls(settings, feedback, items, scoring, users, checked("average"), read_seen, threads)
+
+
+def read_settings(container: Any, fields: dict) -> Settings:
+    try:
+        return Settings(**fields).checked()
+    except (TypeError, ValueError) as error:
+        raise BadFile(
+            f"{container.name} has settings that this release does not know ({error}). Upgrade nearbound."
+        ) from None
+
+
+def vectors_of(index: Index, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+    """Read-only, and not copied for a slice."""
+    return index._state.segments[0].values[rows].array
