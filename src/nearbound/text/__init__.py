@@ -1,0 +1,1 @@
+"""Texts: their terms and weights, their embeddings, their near-duplicates, and the index that holds them."""

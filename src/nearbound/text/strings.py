@@ -1,0 +1,96 @@
+"""Turns the containers in which users hold texts into one Arrow array, and shows kernels its bytes."""
+
+import itertools
+import reprlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from nearbound.transforms.hashing.minhash import even_cuts
+
+PADDING = 32  # bytes that a kernel may touch past the end of a text
+_BYTES_IN_A_JOB = 2**20
+
+
+def _complaint(items: list, name: str) -> Exception:
+    for place, item in enumerate(items):
+        if isinstance(item, bytes):
+            return TypeError(f"Item {place} of {name} is bytes. Decode it first, with the encoding that it is in.")
+        if not isinstance(item, str):
+            advice = ' Use "" for an empty text.' if item is None or item != item else ""
+            return TypeError(f"Item {place} of {name} is {reprlib.repr(item)}, not a text.{advice}")
+        try:
+            item.encode()
+        except UnicodeEncodeError as error:
+            return ValueError(
+                f"Item {place} of {name} is not valid Unicode at character {error.start}, as happens when a file "
+                "is read with the wrong encoding."
+            )
+    return TypeError(f"{name} must be a list of texts.")
+
+
+def as_strings(given: Any, name: str = "texts") -> pa.LargeStringArray:
+    """One text, or any sequence or column of them."""
+    if isinstance(given, Mapping | set | frozenset) or hasattr(given, "columns") or not hasattr(given, "__iter__"):
+        raise TypeError(f"{name} must be a list or one column of texts, not a {type(given).__name__}.")
+    if hasattr(given, "to_arrow"):  # Polars
+        given = given.to_arrow()
+    if isinstance(given, pa.Array | pa.ChunkedArray):
+        if given.type in (pa.string(), pa.large_string(), pa.string_view()) and not given.null_count:
+            given = given.cast(pa.large_string())
+            try:
+                given.validate(full=True)  # the kernels count on it
+            except pa.ArrowInvalid as error:
+                raise ValueError(f"{name} must be UTF-8: {error}") from None
+            return given.combine_chunks() if isinstance(given, pa.ChunkedArray) else given
+        given = given.to_pylist()
+    items = [given] if isinstance(given, str | bytes) else given.tolist() if hasattr(given, "tolist") else list(given)
+    if all(issubclass(kind, str) for kind in set(map(type, items))):
+        try:
+            return strings_of(items)
+        except UnicodeEncodeError:
+            pass
+    raise _complaint(items, name)
+
+
+def strings_of(items: list[str]) -> pa.LargeStringArray:
+    """Unlike `pa.array`, this never imports pandas, and does not grow its buffer step by step."""
+    sizes = np.fromiter(map(len, items), np.int64, len(items))
+    for place in np.flatnonzero(~np.fromiter(map(str.isascii, items), bool, len(items))).tolist():
+        sizes[place] = len(items[place].encode())
+    starts = np.zeros(len(items) + 1, np.int64)
+    np.cumsum(sizes, out=starts[1:])
+    data, cuts = np.empty(starts[-1], np.uint8), even_cuts(starts, _BYTES_IN_A_JOB // 16)
+    for first, last in itertools.pairwise(cuts):
+        data.data[starts[first] : starts[last]] = b"".join(map(str.encode, items[first:last]))
+    return from_parts(starts, data)
+
+
+def from_parts(starts: np.ndarray, data: np.ndarray) -> pa.LargeStringArray:
+    return pa.LargeStringArray.from_buffers(len(starts) - 1, pa.py_buffer(starts), pa.py_buffer(data))
+
+
+def parts_of(strings: pa.LargeStringArray) -> tuple[np.ndarray, np.ndarray]:
+    """Where each text starts, with the end of the last, and a view of their UTF-8 bytes."""
+    if not len(strings):
+        return np.zeros(1, np.int64), np.empty(0, np.uint8)
+    _, offsets, data = strings.buffers()
+    starts = np.frombuffer(offsets, np.int64, len(strings) + 1, 8 * strings.offset)
+    return starts - starts[0], np.frombuffer(data or b"", np.uint8)[starts[0] : starts[-1]]
+
+
+def padded(data: np.ndarray) -> np.ndarray:
+    return np.concatenate([data, np.zeros(PADDING, np.uint8)])
+
+
+def picked(strings: pa.LargeStringArray, rows: np.ndarray) -> pa.LargeStringArray:
+    rows = np.ascontiguousarray(rows, np.int64)
+    return strings.take(pa.Array.from_buffers(pa.int64(), len(rows), [None, pa.py_buffer(rows)]))
+
+
+def runs_of(strings: pa.LargeStringArray) -> list[pa.LargeStringArray]:
+    """One or more slices, each small enough for its terms to stay in a core's cache."""
+    cuts = even_cuts(parts_of(strings)[0], _BYTES_IN_A_JOB)
+    return [strings[first:last] for first, last in itertools.pairwise(cuts)]

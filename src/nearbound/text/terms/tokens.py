@@ -1,0 +1,227 @@
+"""Splits texts into tokens, and gives each a 64-bit *key*, by which terms are known from then on.
+
+A token is a run of letters, digits, marks and underscores, after NFKC and case folding. In scripts without
+spaces it is each character, and each pair of neighbouring ones. Saved files hold keys, so they must never change.
+"""
+
+import reprlib
+from collections.abc import Callable, Iterable
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numba import types
+
+from nearbound.runtime.jit import inner, kernel
+from nearbound.runtime.lanes import BIT, I8, I64, Code, Pointer, Value, emitted
+from nearbound.runtime.threads import checkpoint
+from nearbound.text.strings import PADDING, as_strings, from_parts, padded, parts_of, strings_of
+from nearbound.text.terms.characters import BREAK, LETTER, MARK, SYLLABLE, TABLE, TANGLED, learn, normalize
+
+Tokenizer = Callable[[str], Iterable[str]]
+_PAD = bytes(PADDING)
+
+
+class Tokens(NamedTuple):
+    """The tokens of some texts, in order."""
+
+    starts: np.ndarray  # (texts + 1,) each text's first token
+    keys: np.ndarray  # (tokens,) uint64
+    spans: np.ndarray  # (tokens, 2) where each begins and ends in `spelled`
+    spelled: np.ndarray  # UTF-8 bytes, padded
+
+    def strings(self, tokens: np.ndarray) -> pa.LargeStringArray:
+        spans, starts = self.spans[tokens], np.zeros(len(tokens) + 1, np.int64)
+        np.cumsum(spans[:, 1] - spans[:, 0], out=starts[1:])
+        _gather(self.spelled, spans, data := np.empty(starts[-1], np.uint8))
+        return from_parts(starts, data)
+
+
+@kernel
+def _gather(spelled: Any, spans: Any, out: Any) -> None:
+    filled = 0
+    for token in range(len(spans)):
+        for at in range(spans[token, 0], spans[token, 1]):
+            out[filled] = spelled[at]
+            filled += 1
+
+
+def mixed(bits: Value) -> Value:
+    """SplitMix64's finaliser: one to one, and each bit depends on all."""
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        bits = (bits ^ (bits >> shift)) * factor
+    return bits ^ (bits >> 31)
+
+
+@emitted(types.uint64)
+def chained(code: Code, key: Value, more: Value) -> Value:
+    """The key of a sequence that is one item longer."""
+    return mixed(key * 0x9E3779B97F4A7C15 + more)
+
+
+@emitted(types.uint64)
+def _eight_bytes(code: Code, data: Pointer, at: Value, left: Value) -> Value:
+    """Those past the `left` that remain are zero."""
+    kept = (left >= 8).choose(code.constant(-1), (code.constant(1) << left * 8) - 1)
+    return (data + at).view(I64).load() & kept
+
+
+@inner
+def _hash_spans(spelled: Any, spans: Any, count: int, keys: Any) -> None:
+    for token in range(count):
+        begin, end = spans[token, 0], spans[token, 1]
+        key = chained(end - begin, _eight_bytes(spelled, begin, end - begin))
+        for at in range(begin + 8, end, 8):
+            key = chained(key, _eight_bytes(spelled, at, end - at))
+        keys[token] = key
+
+
+@kernel
+def _hash_all(spelled: Any, spans: Any, keys: Any) -> None:
+    _hash_spans(spelled, spans, len(keys), keys)
+
+
+@emitted(types.UniTuple(types.int64, 2))
+def _copy_ascii(code: Code, data: Pointer, at: Value, spelled: Pointer, filled: Value) -> tuple[Value, Value]:
+    """Copy the next 32 bytes in lower case. Returns how many begin a word, and how many ASCII others follow those."""
+    block = (data + at).load(PADDING)
+    lower = block | 32
+    letters = (lower >= ord("a")) & (lower <= ord("z"))
+    words = (letters | ((block >= ord("0")) & (block <= ord("9"))) | block.equals(ord("_"))).mask()
+    (spelled + filled).store(letters.choose(lower, block))
+    length = code.call("llvm.cttz.i64", I64, words ^ -1, BIT(1))
+    beyond = (words | (block < code.constant(0, I8)).mask() | 1 << PADDING) >> length
+    return length, code.call("llvm.cttz.i64", I64, beyond, BIT(1))
+
+
+@inner
+def _decode(data: Any, at: int) -> tuple[int, int]:
+    """A character beyond ASCII, and its number of bytes."""
+    lead = np.int64(data[at])
+    size = 2 + (lead >= 0xE0) + (lead >= 0xF0)
+    point = lead & (0x7F >> size)
+    for more in range(1, size):
+        point = point << 6 | (np.int64(data[at + more]) & 63)
+    return min(point, 0x10FFFF), size
+
+
+@inner
+def _encode(point: int, spelled: Any, filled: int) -> int:
+    size = 1 + (point >= 0x80) + (point >= 0x800) + (point >= 0x10000)
+    for more in range(size - 1, 0, -1):
+        spelled[filled + more] = 0x80 | (point & 63)
+        point >>= 6
+    spelled[filled] = point if size == 1 else (0xF00 >> size) & 0xFF | point
+    return filled + size
+
+
+@inner
+def _emit(spans: Any, count: int, begin: int, end: int) -> int:
+    spans[count, 0], spans[count, 1] = begin, end
+    return count + (end > begin)
+
+
+@kernel
+def _split(data: Any, bounds: Any, table: Any, pairs: bool, tokens: Any, tangled: Any) -> int:
+    """Fill `tokens`, and return 0. Or else return how many characters the table lacks, and list them in the keys."""
+    spans, spelled = tokens.spans, tokens.spelled
+    count = filled = unknown = 0
+    for text in range(len(bounds) - 1):
+        at, stop, tokens.starts[text] = bounds[text], bounds[text + 1], count
+        word, syllable = filled, -1  # where the open word began, and the syllable just before, if any
+        flags = 0
+        while at < stop:
+            if data[at] < 128:
+                length, gap = _copy_ascii(data, at, spelled, filled)
+                filled += min(length, stop - at)
+                at, syllable = at + length + gap, -1
+                if gap:
+                    count, word = _emit(spans, count, word, filled), filled
+                continue
+            point, size = _decode(data, at)
+            entry = np.int64(table[point])
+            at, kind, flags = at + size, entry >> 24, flags | entry
+            if kind == LETTER or (kind == MARK and filled > word):
+                filled, syllable = _encode(entry & (TANGLED - 1), spelled, filled), -1
+            elif kind == SYLLABLE:
+                count, begin = _emit(spans, count, word, filled), filled
+                word = filled = _encode(entry & (TANGLED - 1), spelled, filled)
+                if pairs and syllable >= 0:
+                    count = _emit(spans, count, syllable, filled)
+                count, syllable = _emit(spans, count, begin, filled), begin
+            elif kind == BREAK:
+                count, word, syllable = _emit(spans, count, word, filled), filled, -1
+            elif not kind:
+                tokens.keys[unknown] = point
+                unknown += 1
+        count, tangled[text] = _emit(spans, count, word, filled), flags & TANGLED
+    tokens.starts[len(bounds) - 1] = count
+    _hash_spans(spelled, spans, 0 if unknown else count, tokens.keys)
+    return unknown
+
+
+def _tokens(data: np.ndarray, bounds: np.ndarray, pairs: bool) -> tuple[Tokens, np.ndarray]:
+    """With which texts are tangled. A text has no more tokens than bytes, and folding at most doubles those."""
+    size, tangled = len(data), np.empty(len(bounds) - 1, np.bool_)
+    starts, keys = np.empty(len(bounds), np.int64), np.empty(size, np.uint64)
+    room = Tokens(starts, keys, np.empty((size, 2), np.int64), np.empty(2 * size, np.uint8))
+    while unknown := _split(data, bounds, TABLE, pairs, room, tangled):
+        learn(np.unique(keys[:unknown]).tolist())
+    return room, tangled
+
+
+def split(texts: pa.LargeStringArray, tokenizer: Tokenizer | None = None, pairs: bool = True) -> Tokens:
+    """Without `pairs`, scripts without spaces give single characters only."""
+    if tokenizer is not None:
+        return _split_with(tokenizer, texts.to_pylist())
+    bounds, data = parts_of(texts)
+    room, tangled = _tokens(padded(data), bounds, pairs)
+    if tangled.any():
+        listed = zip(texts.to_pylist(), tangled.tolist(), strict=True)
+        bounds, data = parts_of(strings_of([normalize(text) if needed else text for text, needed in listed]))
+        room, _ = _tokens(padded(data), bounds, pairs)
+    return room._replace(keys=room.keys[: room.starts[-1]], spans=room.spans[: room.starts[-1]])
+
+
+def _split_with(tokenizer: Tokenizer, texts: list[str]) -> Tokens:
+    lists = []
+    for text in texts:
+        checkpoint()
+        found = tokenizer(normalize(text))
+        if isinstance(found, str) or not hasattr(found, "__iter__"):
+            raise TypeError(f"The tokenizer must return a list of strings, but returned {reprlib.repr(found)}.")
+        lists.append(list(found))
+    tokens = _as_tokens(as_strings(list(chain.from_iterable(lists)), "the tokenizer's output"))
+    return tokens._replace(starts=np.cumsum([0, *map(len, lists)]))
+
+
+def _as_tokens(strings: pa.LargeStringArray) -> Tokens:
+    bounds, data = parts_of(strings)
+    spans, keys, spelled = np.stack([bounds[:-1], bounds[1:]], 1), np.empty(len(strings), np.uint64), padded(data)
+    _hash_all(spelled, spans, keys)
+    return Tokens(np.array([0, len(strings)]), keys, spans, spelled)
+
+
+def keys_of(strings: pa.LargeStringArray) -> np.ndarray:
+    """The key of each string, taken whole and as it is."""
+    return _as_tokens(strings).keys
+
+
+def keys_in(text: str, tokenizer: Tokenizer | None) -> np.ndarray:
+    """The keys of one text's tokens, in a few microseconds."""
+    if tokenizer is not None:
+        return _split_with(tokenizer, [text]).keys
+    data = bytearray(normalize(text).encode() + _PAD)
+    room, _ = _tokens(np.frombuffer(data, np.uint8), np.array((0, len(data) - PADDING)), True)
+    return room.keys[: room.starts[1]]
+
+
+def tokenize(text: str) -> list[str]:
+    """The default tokens of a text.
+
+    >>> tokenize("Ｎｏ.1 급식을")
+    ['no', '1', '급', '급식', '식', '식을', '을']
+    """
+    tokens = split(as_strings([text]))
+    return tokens.strings(np.arange(len(tokens.keys))).to_pylist()

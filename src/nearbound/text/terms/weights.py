@@ -1,0 +1,131 @@
+"""TF-IDF, as scikit-learn's defaults have it, and BM25, as Lucene has it."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nearbound.runtime.jit import frozen, inner, kernel
+from nearbound.runtime.threads import run_jobs, thread_count
+from nearbound.text.strings import as_strings
+from nearbound.text.terms.counts import Counts
+from nearbound.text.terms.tokens import Tokenizer
+from nearbound.transforms.hashing.minhash import even_cuts
+
+WEIGHTINGS = ("tfidf", "bm25")
+K1, B = 1.5, 0.75
+_UNIT_METRICS = ("cosine", "angular", "dot")  # on unit vectors, most others would only rank as cosine does
+_COUNTS, _TFIDF, _UNIT_TFIDF, _BM25 = range(4)
+
+
+@inner
+def _weigh_row(columns: Any, counts: Any, idf: Any, formula: int, mean_length: float, out: Any) -> None:
+    total = 0.0
+    for entry in range(len(columns)):
+        total += (counts[entry] * idf[columns[entry]]) ** 2 if formula == _UNIT_TFIDF else counts[entry]
+    scale = 1 / np.sqrt(total) if formula == _UNIT_TFIDF else 1.0
+    saturation = K1 * (1 - B + B * total / mean_length)
+    for entry in range(len(columns)):
+        weight = counts[entry] * (1.0 if formula == _COUNTS else idf[columns[entry]])
+        out[entry] = weight / (counts[entry] + saturation) if formula == _BM25 else weight * scale
+
+
+@kernel
+def _weigh(starts: Any, columns: Any, counts: Any, idf: Any, formula: int, mean_length: float, out: Any) -> None:
+    for row in range(len(starts) - 1):
+        entries = slice(starts[row], starts[row + 1])
+        _weigh_row(columns[entries], counts[entries], idf, formula, mean_length, out[entries])
+
+
+@kernel
+def _weigh_keys(keys: Any, known: Any, idf: Any, formula: int, mean_length: float, columns: Any, out: Any) -> int:
+    """From sorted keys to one row. The counts wait in the second half of `columns`."""
+    size, counts = 0, columns[len(keys) :]
+    for key in keys:
+        low, left = 0, len(known)
+        while left > 1:
+            low += left // 2 if known[low + left // 2] <= key else 0
+            left -= left // 2
+        if left and known[low] == key:
+            if not size or columns[size - 1] != low:
+                columns[size], counts[size] = low, 0
+                size += 1
+            counts[size - 1] += 1
+    _weigh_row(columns[:size], counts, idf, formula, mean_length, out)
+    return size
+
+
+def checked_weighting(weighting: Any) -> str:
+    name = weighting.lower().replace("-", "") if isinstance(weighting, str) else weighting
+    if name not in WEIGHTINGS:
+        raise ValueError(f"Unknown weighting {weighting!r}. Choose one of: {', '.join(WEIGHTINGS)}.")
+    return name
+
+
+class Weights:
+    """The weights that suit one collection and metric."""
+
+    def __init__(self, collection: Counts, weighting: str, metric: str) -> None:
+        size, held = len(collection), collection.frequencies()
+        self._keys = frozen(collection.keys)
+        self._mean_length = max(int(collection.counts.sum(dtype=np.int64)), 1) / max(size, 1)
+        if weighting == "bm25":
+            self._idf = np.log1p((size - held + 0.5) / (held + 0.5))
+            self._stored, self._asked = _BM25, _COUNTS if metric == "dot" else _BM25
+        else:
+            self._idf = np.log((1 + size) / (1 + held)) + 1
+            self._stored = self._asked = _UNIT_TFIDF if metric in _UNIT_METRICS else _TFIDF
+
+    @property
+    def symmetric(self) -> bool:
+        """Whether a query is weighted as a document is. A BM25 score is the product of weights and plain counts."""
+        return self._stored == self._asked
+
+    def matrix(self, rows: Counts, threads: int, as_queries: bool = False) -> Any:
+        """A float32 CSR array of rows that have the collection's columns. Without any, it has one, of zeros."""
+        from scipy.sparse import csr_array
+
+        formula, cuts = self._asked if as_queries else self._stored, even_cuts(rows.starts, 2**19)
+        starts, columns, counts = map(frozen, (rows.starts, rows.columns, rows.counts))
+        out = np.empty(len(columns), np.float32)
+
+        def weigh(job: int) -> None:
+            _weigh(starts[cuts[job] : cuts[job + 1] + 1], columns, counts, self._idf, formula, self._mean_length, out)
+
+        run_jobs(weigh, len(cuts) - 1, threads)
+        narrow = rows.starts.astype(np.int32) if len(out) < 2**31 else rows.starts  # or SciPy widens the columns
+        return csr_array((out, rows.columns, narrow), shape=(len(rows), max(len(self._keys), 1)))
+
+    def query(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The columns and weights of one query's tokens, which it sorts."""
+        keys.sort()
+        columns, out = np.empty(2 * len(keys), np.int32), np.empty(len(keys), np.float32)
+        size = _weigh_keys(keys, self._keys, self._idf, self._asked, self._mean_length, columns, out)
+        return columns[:size], out[:size]
+
+
+class TermMatrix(NamedTuple):
+    matrix: Any  # (texts, terms) float32 CSR array
+    terms: np.ndarray  # (terms,) Python strings, in no meaningful order
+
+
+def term_matrix(
+    texts: Any,
+    weighting: str = "tfidf",
+    metric: str = "cosine",
+    tokenizer: Tokenizer | None = None,
+    threads: int | None = None,
+) -> TermMatrix:
+    """The sparse vectors that a `DocumentIndex` would give these texts, and each column's term.
+
+    TF-IDF rows have length 1 for cosine, angular and dot, and keep their length for other metrics.
+
+    >>> matrix, terms = term_matrix(["a cat", "a dog"])
+    >>> matrix.shape, sorted(terms)
+    ((2, 3), ['a', 'cat', 'dog'])
+    """
+    weighting, threads = checked_weighting(weighting), thread_count(threads)
+    counts = Counts.of_texts(as_strings(texts), tokenizer, threads)
+    if counts.terms is None or not len(counts.terms):
+        raise ValueError("The texts hold no words.")
+    matrix = Weights(counts, weighting, metric.lower()).matrix(counts, threads)
+    return TermMatrix(matrix, counts.terms.to_numpy(zero_copy_only=False))

@@ -1,0 +1,72 @@
+"""MinHash: two sets' signatures agree in a share of their places that estimates the sets' Jaccard similarity."""
+
+from typing import Any
+
+import numpy as np
+
+from nearbound.runtime.jit import frozen, kernel
+from nearbound.runtime.lanes import I32, I64, Code, Pointer, Value, Variable, emitted
+from nearbound.runtime.threads import run_jobs
+
+EMPTY = 2**32 - 1  # every place of an empty set's signature
+_LANES = 64  # hash functions whose factors, offsets and minima stay in registers
+_HASHES_IN_A_CALL = 2**26
+
+
+@emitted()
+def _least_hashes(code: Code, mixed: Pointer, size: Value, factors: Pointer, offsets: Pointer, out: Pointer) -> None:
+    factor, offset, least = factors.load(_LANES), offsets.load(_LANES), Variable(out.load(_LANES))
+    with code.loop(0, size) as at:
+        least.value = least.value.apply("umin", factor * mixed[at] + offset)
+    out.store(least.value)
+
+
+@emitted()
+def _mix(code: Code, keys: Pointer, size: Value, salt: Value, mixed: Pointer) -> None:
+    """Multiplying alone would not shuffle consecutive keys fairly. The constants are SplitMix64's."""
+    with code.loop(0, size, 8) as at:
+        bits = (keys + at).load(8, size - at) + salt.to(I64)
+        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+            bits = (bits ^ (bits >> shift)) * factor
+        (mixed + at).store((bits >> 32).to(I32))
+
+
+@kernel
+def _sign(keys: Any, starts: Any, salt: int, factors: Any, offsets: Any, mixed: Any, line: Any, out: Any) -> None:
+    for row in range(len(out)):
+        line[:] = EMPTY
+        for start in range(starts[row], starts[row + 1], len(mixed)):
+            size = min(len(mixed), starts[row + 1] - start)
+            _mix(keys[start:], size, salt, mixed)
+            for place in range(0, len(line), _LANES):
+                _least_hashes(mixed, size, factors[place:], offsets[place:], line[place:])
+        for place in range(out.shape[1]):
+            out[row, place] = line[place]
+
+
+def signatures(keys: np.ndarray, starts: np.ndarray, count: int, seed: int = 0, threads: int = 1) -> np.ndarray:
+    """The (sets, count) uint32 signatures of the sets `keys[starts[n] : starts[n + 1]]`.
+
+    Keys are any integers, in any order, and may repeat. A longer signature begins with the shorter one.
+    """
+    keys, starts = frozen(np.ascontiguousarray(keys, np.uint64)), frozen(np.ascontiguousarray(starts, np.int64))
+    width = -(-count // _LANES) * _LANES
+    drawn = np.random.PCG64(seed).random_raw(width + 1)  # unlike a Generator's methods, the same in every release
+    salt, factors, offsets = int(drawn[0] >> 1), drawn[1:].astype(np.uint32) | 1, (drawn[1:] >> 32).astype(np.uint32)
+    out = np.empty((len(starts) - 1, count), np.uint32)
+    cuts = even_cuts(starts, _HASHES_IN_A_CALL // width)
+
+    def sign(job: int) -> None:
+        first, last = cuts[job : job + 2]
+        scratch = np.empty(2048, np.uint32), np.empty(width, np.uint32)
+        _sign(keys, starts[first : last + 1], salt, factors, offsets, *scratch, out[first:last])
+
+    run_jobs(sign, len(cuts) - 1, threads)
+    return out
+
+
+def even_cuts(starts: np.ndarray, size: int) -> list[int]:
+    """Where to cut rows of unequal length into one or more runs of about `size` items, a row counting as 8 more."""
+    work = starts - starts[0] + 8 * np.arange(len(starts))
+    inner = np.unique(np.searchsorted(work, np.arange(size, work[-1], max(size, 1))))
+    return [0, *inner[(inner > 0) & (inner < len(starts) - 1)].tolist(), len(starts) - 1]
