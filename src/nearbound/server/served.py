@@ -1,0 +1,104 @@
+"""What each kind of saved object can be asked, and how a batch of queries is put to it."""
+
+from collections.abc import Hashable
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+from pydantic_core import to_json
+
+from nearbound.files.scaling import TABLE_NOTE, Scale
+from nearbound.index.arrays import as_array
+from nearbound.index.neighbors import Neighbors
+from nearbound.index.searchers import steady
+from nearbound.index.vectors import require_width
+from nearbound.server.batcher import Search
+from nearbound.server.replies import answers
+from nearbound.server.schema import Question
+
+_OPTIONS = ("k", "where", "only", "exclude", "recall")
+
+
+class Served:
+    """A subclass has a method `by_FORM` for each of its `forms`, which gives the results of a batch."""
+
+    forms: ClassVar[tuple[str, ...]]
+
+    def __init__(self, saved: Any) -> None:
+        self.saved = saved
+        self.facts = {"kind": type(saved).__name__, "queries": self.forms, **saved.describe()}
+
+    def job(self, form: str, queries: list[Any], question: Question) -> tuple[Hashable, Search, list[Any]]:
+        """The arguments of `Batcher.submit`."""
+        if form not in self.forms:
+            raise ValueError(f"This {self.facts['kind']} is searched by {' or '.join(self.forms)}, not by {form}.")
+        options = {name: value for name in _OPTIONS if (value := getattr(question, name)) is not None}
+        queries, kind = self.prepared(form, queries)
+        key = self, form, kind, to_json((options, question.metadata))
+        return key, partial(self.search, form, options, question.metadata), queries
+
+    def prepared(self, form: str, queries: list[Any]) -> tuple[list[Any], Hashable]:
+        """The queries as a batch holds them, and what must be alike for others to join them."""
+        return queries, None
+
+    def search(self, form: str, options: dict[str, Any], columns: bool | list[str], queries: list[Any]) -> list[bytes]:
+        with steady():
+            results = getattr(self, f"by_{form}")(queries, options)
+        return [answer for found in results for answer in answers(found, columns)]
+
+    def by_id(self, ids: list[Any], options: dict[str, Any]) -> list[Neighbors]:
+        found = self.saved.similar(ids, **options)
+        if isinstance(found, list):
+            return found
+        if found.ids.shape[1] == options["k"] or len(ids) == 1:
+            return [found]
+        # So few rows are allowed that an id among them has shortened every line of its batch.
+        return [self.saved.similar([id], **options) for id in ids]
+
+    def warm(self) -> None:
+        """Search in the usual ways, so that no request waits for the compiler."""
+        raise NotImplementedError
+
+    def _try(self, form: str, query: Any, ids: list[Any]) -> None:
+        for options in ({}, {"only": ids}):
+            for count in (1, 1, 2):  # a lone query takes a quicker way from its second time on
+                self.search(form, {"k": 10, **options}, True, [query] * count)
+
+
+class _Vectors(Served):
+    forms = ("vector", "id")
+
+    def __init__(self, saved: Any) -> None:
+        super().__init__(saved)
+        scale = saved.notes.get(TABLE_NOTE, {}).get("scale")
+        self._scale = scale and Scale(**scale)
+
+    def prepared(self, form: str, queries: list[Any]) -> tuple[list[Any], Hashable]:
+        if form != "vector":
+            return queries, None
+        matrix = as_array(queries, "queries")
+        require_width(matrix, self.facts["dim"] or matrix.shape[1])
+        if self.facts["metric"] != "hamming":
+            matrix = self._scale.apply(matrix) if self._scale else matrix.astype(np.float64, copy=False)
+        return list(matrix), matrix.dtype
+
+    def by_vector(self, vectors: list[np.ndarray], options: dict[str, Any]) -> list[Neighbors]:
+        return [self.saved.search(np.array(vectors), **options)]
+
+    def warm(self) -> None:
+        if len(self.saved):
+            (query,), _ = self.prepared("vector", [[1] * self.saved.dim])
+            ids = self.saved.search(query).ids.tolist()
+            self._try("vector", query, ids)
+            self._try("id", ids[0], ids)
+
+
+_KINDS = {"Index": _Vectors}
+
+
+def served(saved: Any) -> Served:
+    if (kind := type(saved).__name__) not in _KINDS:
+        raise ValueError(f"A {kind} cannot be searched. The server takes a saved {', '.join(_KINDS)}.")
+    ready = _KINDS[kind](saved)
+    ready.warm()
+    return ready
