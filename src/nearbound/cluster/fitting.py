@@ -57,6 +57,7 @@ class Run:
         self._live = slice(None) if weights.all() else weights > 0
         self._rule = (Medians if rows.metric.geometry is Geometry.GAP_SUM else Means)(rows, weights, k)
         self._before: np.ndarray | None = None
+        self._last: tuple[np.ndarray, np.ndarray] | None = None  # exact labels and costs for the present centres
         self._exhausted = False  # every row lies on a centre, and some clusters are still empty
 
     def _empty(self, labels: np.ndarray) -> np.ndarray:
@@ -78,20 +79,26 @@ class Run:
 
     def _label(self, centres: np.ndarray) -> np.ndarray:
         labels = self._rows.label(centres)
+        if self._before is not None and not len(self._changed(labels)):  # only exact labels may end the run
+            self._last = self._nearest(centres)
+            return self._last[0]
         return self._nearest(centres)[0] if len(self._empty(labels)) else labels
 
+    def _changed(self, labels: np.ndarray) -> np.ndarray:
+        changed = np.empty(0, np.int64) if self._before is None else np.flatnonzero(labels != self._before)
+        return changed[self._weights[changed] > 0]
+
     def _move(self, centres: np.ndarray, labels: np.ndarray, left: int) -> tuple[np.ndarray, bool]:
-        if self._exhausted:
+        changed = self._changed(labels)
+        if self._exhausted or (self._last and not len(changed)):
             return centres, True
-        before, self._before = self._before, labels
-        changed = np.empty(0, np.int64) if before is None else np.flatnonzero(labels != before)
-        changed = changed[self._weights[changed] > 0]
-        moved, shift = self._rule.move(centres, labels, before, changed)
-        return moved, shift <= self._tolerance or (before is not None and not len(changed))
+        moved, shift = self._rule.move(centres, labels, self._before, changed)
+        self._before, self._last = labels, None
+        return moved, shift <= self._tolerance
 
     def fit(self, start: np.ndarray, rounds: int) -> Fitted:
         centres, done = lloyd(self._label, self._move, as_centres(self._rows, start), rounds)
-        labels, costs = self._nearest(centres)
+        labels, costs = self._last or self._nearest(centres)
         if self._exhausted:
             centres = np.delete(centres, self._empty(labels), axis=0)
             labels, costs = self._rows.nearest(centres)

@@ -27,6 +27,7 @@ from nearbound.runtime.threads import thread_count
 OBJECTIVES = {"euclidean": "sqeuclidean", "cosine": "cosine", "manhattan": "manhattan", "ts-ss": "ts-ss"}
 _SEEDINGS = {"k-means++": spread_rows, "random": random_rows}
 _CODES_PAY_ABOVE = 2e7  # rows x centres x dimensions, which true distances take a millisecond for
+_BANDS_PAY_ABOVE = 96  # centres
 _FEWEST_CODED = 16  # centres that repay encoding the rows for a single pass
 
 
@@ -138,11 +139,12 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             require_room(centres, X.shape[1])
             return SparseRows(X, metric, threads)
         pays = len(X) * centres * (X.shape[1] + 24) > _CODES_PAY_ABOVE and (fitting or centres >= _FEWEST_CODED)
-        if pays and not metric.uses_norms:
-            from nearbound.cluster.coded import CodedRows
+        if not pays or metric.uses_norms:
+            return DenseRows(X, metric, threads)
+        from nearbound.cluster.banded import BandedRows
+        from nearbound.cluster.coded import CodedRows
 
-            return CodedRows(X, metric, threads)
-        return DenseRows(X, metric, threads)
+        return (BandedRows if centres > _BANDS_PAY_ABOVE else CodedRows)(X, metric, threads)
 
     def _like(self, X: Any, array: np.ndarray) -> Any:
         """A result beside its input."""

@@ -1,7 +1,7 @@
 """What k-means asks of its data, and the answers for dense rows by true distances alone."""
 
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -32,7 +32,7 @@ class Rows:
         self.count, self.dim = matrix.shape
         self.directional = metric.geometry is Geometry.DIRECTIONS
 
-    def subset(self, picks: np.ndarray) -> Self:
+    def subset(self, picks: np.ndarray) -> "Rows":
         return type(self)(self.matrix[picks], self.metric, self.threads)
 
     def take(self, picks: np.ndarray) -> np.ndarray:
@@ -56,6 +56,7 @@ class Rows:
         raise NotImplementedError
 
     def label(self, centres: np.ndarray) -> np.ndarray:
+        """The labels for one round, which may be wrong for a rare row that is all but tied."""
         return self.nearest(centres)[0]
 
     def costs_from(self, picks: np.ndarray, ceilings: np.ndarray) -> np.ndarray:
