@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 _FIRST_FAULT = Field(fail_fast=True)  # or a long list of wrong items would make as many errors
 Id = int | str
 Ids = Annotated[list[Id], _FIRST_FAULT]
+History = Ids | Annotated[list[tuple[Id, float]], _FIRST_FAULT]
 # Integers are tried first and stay integers, since floats would round the 64-bit signatures of the hamming metric.
 Vector = Annotated[
     Annotated[list[int], _FIRST_FAULT] | Annotated[list[float], _FIRST_FAULT] | Annotated[list[bool], _FIRST_FAULT],
@@ -73,8 +74,8 @@ class Recommend(Question):
 
     user: Id | None = None
     users: Ids | None = None
-    history: Ids | None = None
-    histories: Annotated[list[Ids], _FIRST_FAULT] | None = None
+    history: History | None = Field(None, description="Items, or pairs of an item and its rating or count.")
+    histories: Annotated[list[History], _FIRST_FAULT] | None = None
 
 
 class Answer(BaseModel):

@@ -23,6 +23,7 @@ class Served:
     """A subclass has a method `by_FORM` for each of its `forms`, which gives the results of a batch."""
 
     forms: ClassVar[tuple[str, ...]]
+    takes_recall = False
 
     def __init__(self, saved: Any) -> None:
         self.saved = saved
@@ -32,6 +33,8 @@ class Served:
         """The arguments of `Batcher.submit`."""
         if form not in self.forms:
             raise ValueError(f"This {self.facts['kind']} is searched by {' or '.join(self.forms)}, not by {form}.")
+        if question.recall is not None and not self.takes_recall:
+            raise ValueError(f"A {self.facts['kind']} has no recall to set.")
         options = {name: value for name in _OPTIONS if (value := getattr(question, name)) is not None}
         queries, kind = self.prepared(form, queries)
         key = self, form, kind, to_json((options, question.metadata))
@@ -67,6 +70,7 @@ class Served:
 
 class _Vectors(Served):
     forms = ("vector", "id")
+    takes_recall = True
 
     def __init__(self, saved: Any) -> None:
         super().__init__(saved)
@@ -93,7 +97,45 @@ class _Vectors(Served):
             self._try("id", ids[0], ids)
 
 
-_KINDS = {"Index": _Vectors}
+class _Documents(Served):
+    forms = ("text", "id")
+
+    def by_text(self, texts: list[str], options: dict[str, Any]) -> list[Neighbors]:
+        return self.saved.search(texts, **options)
+
+    def warm(self) -> None:
+        if ids := self.saved.ids[:10].tolist():
+            self._try("text", self.saved.get(ids).texts[0], ids)
+            self._try("id", ids[0], ids)
+
+
+class _Recommendations(Served):
+    forms = ("user", "history", "id")
+
+    def prepared(self, form: str, queries: list[Any]) -> tuple[list[Any], Hashable]:
+        if form != "history":
+            return queries, None
+        weighted = {isinstance(history[0], tuple) for history in queries if history}
+        if len(weighted) > 1:
+            raise ValueError("Give weights in all of the histories, or in none.")
+        return queries, any(weighted)
+
+    def by_user(self, users: list[Any], options: dict[str, Any]) -> list[Neighbors]:
+        return self.saved.recommend(users, **options)
+
+    def by_history(self, histories: list[list[Any]], options: dict[str, Any]) -> list[Neighbors]:
+        if not any(isinstance(history[0], tuple) for history in histories if history):
+            return self.saved.recommend(history=histories, **options)
+        items, weights = ([[pair[side] for pair in history] for history in histories] for side in (0, 1))
+        return self.saved.recommend(history=items, weights=weights, **options)
+
+    def warm(self) -> None:
+        ids = self.saved.items[:10].tolist()
+        for form, query in (("user", self.saved.users[:1].tolist()[0]), ("history", ids[:2]), ("id", ids[0])):
+            self._try(form, query, ids)
+
+
+_KINDS: dict[str, type[Served]] = {"Index": _Vectors, "DocumentIndex": _Documents, "Recommender": _Recommendations}
 
 
 def served(saved: Any) -> Served:
