@@ -1,4 +1,4 @@
-"""Turns the containers in which users hold texts into one Arrow array, and shows kernels its bytes."""
+"""Turns the containers in which users hold texts into one Arrow array."""
 
 import itertools
 import reprlib
@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from nearbound.transforms.hashing.keys import parts_of
 from nearbound.transforms.hashing.minhash import even_cuts
 
-PADDING = 32  # bytes that a kernel may touch past the end of a text
 _BYTES_IN_A_JOB = 2**20
 
 
@@ -70,19 +70,6 @@ def strings_of(items: list[str]) -> pa.LargeStringArray:
 
 def from_parts(starts: np.ndarray, data: np.ndarray) -> pa.LargeStringArray:
     return pa.LargeStringArray.from_buffers(len(starts) - 1, pa.py_buffer(starts), pa.py_buffer(data))
-
-
-def parts_of(strings: pa.LargeStringArray) -> tuple[np.ndarray, np.ndarray]:
-    """Where each text starts, with the end of the last, and a view of their UTF-8 bytes."""
-    if not len(strings):
-        return np.zeros(1, np.int64), np.empty(0, np.uint8)
-    _, offsets, data = strings.buffers()
-    starts = np.frombuffer(offsets, np.int64, len(strings) + 1, 8 * strings.offset)
-    return starts - starts[0], np.frombuffer(data or b"", np.uint8)[starts[0] : starts[-1]]
-
-
-def padded(data: np.ndarray) -> np.ndarray:
-    return np.concatenate([data, np.zeros(PADDING, np.uint8)])
 
 
 def picked(strings: pa.LargeStringArray, rows: np.ndarray) -> pa.LargeStringArray:

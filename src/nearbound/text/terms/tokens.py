@@ -1,7 +1,7 @@
 """Splits texts into tokens, and gives each a 64-bit *key*, by which terms are known from then on.
 
 A token is a run of letters, digits, marks and underscores, after NFKC and case folding. In scripts without
-spaces it is each character, and each pair of neighbouring ones. Saved files hold keys, so they must never change.
+spaces it is each character, and each pair of neighbouring ones. Saved indexes rely on these rules.
 """
 
 import reprlib
@@ -16,8 +16,9 @@ from numba import types
 from nearbound.runtime.jit import inner, kernel
 from nearbound.runtime.lanes import BIT, I8, I64, Code, Pointer, Value, emitted
 from nearbound.runtime.threads import checkpoint
-from nearbound.text.strings import PADDING, as_strings, from_parts, padded, parts_of, strings_of
+from nearbound.text.strings import as_strings, from_parts, strings_of
 from nearbound.text.terms.characters import BREAK, LETTER, MARK, SYLLABLE, TABLE, TANGLED, learn, normalize
+from nearbound.transforms.hashing.keys import PADDING, hash_spans, padded, parts_of, spans_of
 
 Tokenizer = Callable[[str], Iterable[str]]
 _PAD = bytes(PADDING)
@@ -28,7 +29,7 @@ class Tokens(NamedTuple):
 
     starts: np.ndarray  # (texts + 1,) each text's first token
     keys: np.ndarray  # (tokens,) uint64
-    spans: np.ndarray  # (tokens, 2) where each begins and ends in `spelled`
+    spans: np.ndarray  # (tokens or more, 2) where each begins and ends in `spelled`
     spelled: np.ndarray  # UTF-8 bytes, padded
 
     def strings(self, tokens: np.ndarray) -> pa.LargeStringArray:
@@ -45,41 +46,6 @@ def _gather(spelled: Any, spans: Any, out: Any) -> None:
         for at in range(spans[token, 0], spans[token, 1]):
             out[filled] = spelled[at]
             filled += 1
-
-
-def mixed(bits: Value) -> Value:
-    """SplitMix64's finaliser: one to one, and each bit depends on all."""
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        bits = (bits ^ (bits >> shift)) * factor
-    return bits ^ (bits >> 31)
-
-
-@emitted(types.uint64)
-def chained(code: Code, key: Value, more: Value) -> Value:
-    """The key of a sequence that is one item longer."""
-    return mixed(key * 0x9E3779B97F4A7C15 + more)
-
-
-@emitted(types.uint64)
-def _eight_bytes(code: Code, data: Pointer, at: Value, left: Value) -> Value:
-    """Those past the `left` that remain are zero."""
-    kept = (left >= 8).choose(code.constant(-1), (code.constant(1) << left * 8) - 1)
-    return (data + at).view(I64).load() & kept
-
-
-@inner
-def _hash_spans(spelled: Any, spans: Any, count: int, keys: Any) -> None:
-    for token in range(count):
-        begin, end = spans[token, 0], spans[token, 1]
-        key = chained(end - begin, _eight_bytes(spelled, begin, end - begin))
-        for at in range(begin + 8, end, 8):
-            key = chained(key, _eight_bytes(spelled, at, end - at))
-        keys[token] = key
-
-
-@kernel
-def _hash_all(spelled: Any, spans: Any, keys: Any) -> None:
-    _hash_spans(spelled, spans, len(keys), keys)
 
 
 @emitted(types.UniTuple(types.int64, 2))
@@ -123,12 +89,13 @@ def _emit(spans: Any, count: int, begin: int, end: int) -> int:
 
 
 @kernel
-def _split(data: Any, bounds: Any, table: Any, pairs: bool, tokens: Any, tangled: Any) -> int:
-    """Fill `tokens`, and return 0. Or else return how many characters the table lacks, and list them in the keys."""
-    spans, spelled = tokens.spans, tokens.spelled
+def _split(
+    data: Any, bounds: Any, table: Any, pairs: bool, starts: Any, spans: Any, spelled: Any, tangled: Any, new: Any
+) -> int:
+    """Returns how many characters the table lacks. They are listed in `new`, and the tokens are then of no use."""
     count = filled = unknown = 0
     for text in range(len(bounds) - 1):
-        at, stop, tokens.starts[text] = bounds[text], bounds[text + 1], count
+        at, stop, starts[text] = bounds[text], bounds[text + 1], count
         word, syllable = filled, -1  # where the open word began, and the syllable just before, if any
         flags = 0
         while at < stop:
@@ -153,11 +120,10 @@ def _split(data: Any, bounds: Any, table: Any, pairs: bool, tokens: Any, tangled
             elif kind == BREAK:
                 count, word, syllable = _emit(spans, count, word, filled), filled, -1
             elif not kind:
-                tokens.keys[unknown] = point
+                new[unknown] = point
                 unknown += 1
         count, tangled[text] = _emit(spans, count, word, filled), flags & TANGLED
-    tokens.starts[len(bounds) - 1] = count
-    _hash_spans(spelled, spans, 0 if unknown else count, tokens.keys)
+    starts[len(bounds) - 1] = count
     return unknown
 
 
@@ -165,10 +131,11 @@ def _tokens(data: np.ndarray, bounds: np.ndarray, pairs: bool) -> tuple[Tokens, 
     """With which texts are tangled. A text has no more tokens than bytes, and folding at most doubles those."""
     size, tangled = len(data), np.empty(len(bounds) - 1, np.bool_)
     starts, keys = np.empty(len(bounds), np.int64), np.empty(size, np.uint64)
-    room = Tokens(starts, keys, np.empty((size, 2), np.int64), np.empty(2 * size, np.uint8))
-    while unknown := _split(data, bounds, TABLE, pairs, room, tangled):
+    spans, spelled = np.empty((size, 2), np.int64), np.empty(2 * size, np.uint8)
+    while unknown := _split(data, bounds, TABLE, pairs, starts, spans, spelled, tangled, keys):
         learn(np.unique(keys[:unknown]).tolist())
-    return room, tangled
+    hash_spans(spelled, spans, keys := keys[: starts[-1]])
+    return Tokens(starts, keys, spans, spelled), tangled
 
 
 def split(texts: pa.LargeStringArray, tokenizer: Tokenizer | None = None, pairs: bool = True) -> Tokens:
@@ -176,12 +143,12 @@ def split(texts: pa.LargeStringArray, tokenizer: Tokenizer | None = None, pairs:
     if tokenizer is not None:
         return _split_with(tokenizer, texts.to_pylist())
     bounds, data = parts_of(texts)
-    room, tangled = _tokens(padded(data), bounds, pairs)
+    tokens, tangled = _tokens(padded(data), bounds, pairs)
     if tangled.any():
         listed = zip(texts.to_pylist(), tangled.tolist(), strict=True)
         bounds, data = parts_of(strings_of([normalize(text) if needed else text for text, needed in listed]))
-        room, _ = _tokens(padded(data), bounds, pairs)
-    return room._replace(keys=room.keys[: room.starts[-1]], spans=room.spans[: room.starts[-1]])
+        tokens, _ = _tokens(padded(data), bounds, pairs)
+    return tokens
 
 
 def _split_with(tokenizer: Tokenizer, texts: list[str]) -> Tokens:
@@ -192,20 +159,9 @@ def _split_with(tokenizer: Tokenizer, texts: list[str]) -> Tokens:
         if isinstance(found, str) or not hasattr(found, "__iter__"):
             raise TypeError(f"The tokenizer must return a list of strings, but returned {reprlib.repr(found)}.")
         lists.append(list(found))
-    tokens = _as_tokens(as_strings(list(chain.from_iterable(lists)), "the tokenizer's output"))
-    return tokens._replace(starts=np.cumsum([0, *map(len, lists)]))
-
-
-def _as_tokens(strings: pa.LargeStringArray) -> Tokens:
-    bounds, data = parts_of(strings)
-    spans, keys, spelled = np.stack([bounds[:-1], bounds[1:]], 1), np.empty(len(strings), np.uint64), padded(data)
-    _hash_all(spelled, spans, keys)
-    return Tokens(np.array([0, len(strings)]), keys, spans, spelled)
-
-
-def keys_of(strings: pa.LargeStringArray) -> np.ndarray:
-    """The key of each string, taken whole and as it is."""
-    return _as_tokens(strings).keys
+    spans, spelled = spans_of(as_strings(list(chain.from_iterable(lists)), "the tokenizer's output"))
+    hash_spans(spelled, spans, keys := np.empty(len(spans), np.uint64))
+    return Tokens(np.cumsum([0, *map(len, lists)]), keys, spans, spelled)
 
 
 def keys_in(text: str, tokenizer: Tokenizer | None) -> np.ndarray:
@@ -213,8 +169,7 @@ def keys_in(text: str, tokenizer: Tokenizer | None) -> np.ndarray:
     if tokenizer is not None:
         return _split_with(tokenizer, [text]).keys
     data = bytearray(normalize(text).encode() + _PAD)
-    room, _ = _tokens(np.frombuffer(data, np.uint8), np.array((0, len(data) - PADDING)), True)
-    return room.keys[: room.starts[1]]
+    return _tokens(np.frombuffer(data, np.uint8), np.array((0, len(data) - PADDING)), True)[0].keys
 
 
 def tokenize(text: str) -> list[str]:

@@ -7,6 +7,7 @@ import numpy as np
 from nearbound.runtime.jit import frozen, kernel
 from nearbound.runtime.lanes import I32, I64, Code, Pointer, Value, Variable, emitted
 from nearbound.runtime.threads import run_jobs
+from nearbound.transforms.hashing.keys import mixed
 
 EMPTY = 2**32 - 1  # every place of an empty set's signature
 _LANES = 64  # hash functions whose factors, offsets and minima stay in registers
@@ -14,32 +15,29 @@ _HASHES_IN_A_CALL = 2**26
 
 
 @emitted()
-def _least_hashes(code: Code, mixed: Pointer, size: Value, factors: Pointer, offsets: Pointer, out: Pointer) -> None:
+def _least_hashes(code: Code, halves: Pointer, size: Value, factors: Pointer, offsets: Pointer, out: Pointer) -> None:
     factor, offset, least = factors.load(_LANES), offsets.load(_LANES), Variable(out.load(_LANES))
     with code.loop(0, size) as at:
-        least.value = least.value.apply("umin", factor * mixed[at] + offset)
+        least.value = least.value.apply("umin", factor * halves[at] + offset)
     out.store(least.value)
 
 
 @emitted()
-def _mix(code: Code, keys: Pointer, size: Value, salt: Value, mixed: Pointer) -> None:
-    """Multiplying alone would not shuffle consecutive keys fairly. The constants are SplitMix64's."""
+def _mix(code: Code, keys: Pointer, size: Value, salt: Value, out: Pointer) -> None:
+    """Multiplying alone would not shuffle consecutive keys fairly."""
     with code.loop(0, size, 8) as at:
-        bits = (keys + at).load(8, size - at) + salt.to(I64)
-        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-            bits = (bits ^ (bits >> shift)) * factor
-        (mixed + at).store((bits >> 32).to(I32))
+        (out + at).store((mixed((keys + at).load(8, size - at) + salt.to(I64)) >> 32).to(I32))
 
 
 @kernel
-def _sign(keys: Any, starts: Any, salt: int, factors: Any, offsets: Any, mixed: Any, line: Any, out: Any) -> None:
+def _sign(keys: Any, starts: Any, salt: int, factors: Any, offsets: Any, halves: Any, line: Any, out: Any) -> None:
     for row in range(len(out)):
         line[:] = EMPTY
-        for start in range(starts[row], starts[row + 1], len(mixed)):
-            size = min(len(mixed), starts[row + 1] - start)
-            _mix(keys[start:], size, salt, mixed)
+        for start in range(starts[row], starts[row + 1], len(halves)):
+            size = min(len(halves), starts[row + 1] - start)
+            _mix(keys[start:], size, salt, halves)
             for place in range(0, len(line), _LANES):
-                _least_hashes(mixed, size, factors[place:], offsets[place:], line[place:])
+                _least_hashes(halves, size, factors[place:], offsets[place:], line[place:])
         for place in range(out.shape[1]):
             out[row, place] = line[place]
 
