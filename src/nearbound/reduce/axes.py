@@ -1,0 +1,212 @@
+"""Projections on the axes that hold most of the data: PCA and truncated SVD."""
+
+import copy
+from numbers import Integral, Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from nearbound.index.vectors import whole_number
+from nearbound.reduce.base import Transformer, linear_map
+from nearbound.runtime.jit import frozen
+from nearbound.transforms.linear import spectrum
+from nearbound.transforms.maps.base import Map, as_floats, float_type, is_sparse, require_finite
+from nearbound.transforms.maps.moments import Moments, mean_of
+
+_WIDEST_SCATTER = 4096  # columns; past this, solving takes many seconds that Ctrl-C cannot cut short
+_WIDEST_SPARSE_SCATTER = 1024
+
+
+def _with_fixed_signs(axes: np.ndarray) -> np.ndarray:
+    """Each column's largest entry is made positive, as scikit-learn does."""
+    return axes * np.where(axes[np.abs(axes).argmax(axis=0), np.arange(axes.shape[1])] < 0, -1, 1)
+
+
+class _Axes(Transformer):
+    """Tall data goes through its scatter matrix in one pass, and wide data through a randomised SVD."""
+
+    _checks_values = True
+    _centres: ClassVar[bool]
+    whiten = normalize = False
+
+    def _fit(self, X: Any, y: Any) -> Map:
+        (rows, columns), count = X.shape, self._wanted(X.shape)
+        vars(self).pop("_moments", None)
+        widest = _WIDEST_SPARSE_SCATTER if is_sparse(X) else _WIDEST_SCATTER
+        if columns <= min(widest, max(256, 4 * rows)):
+            return self._from_moments(X, Moments.of(X, self._workers, self.normalize))
+        require_finite(X, "X", self._workers)
+        self._require_room(columns, count)
+        return self._from_wide(X, count)
+
+    def partial_fit(self, X: Any, y: Any = None) -> Self:
+        """Add rows to those seen so far, and refit. The first batch needs at least n_components rows."""
+        fitted = self.__sklearn_is_fitted__()
+        if fitted and not hasattr(self, "_moments"):
+            raise ValueError(f"This {type(self).__name__} was loaded, cut or fitted on wide data, so it cannot go on.")
+        rows = self._rows(X, reset=not fitted)
+        if rows.shape[1] > _WIDEST_SCATTER:
+            raise ValueError(f"partial_fit takes at most {_WIDEST_SCATTER:,} columns, not {rows.shape[1]:,}. Use fit.")
+        moments = Moments.of(rows, self._workers, self.normalize)
+        self.map_ = self._from_moments(rows, self._moments + moments if fitted else moments)
+        return self
+
+    def _share(self) -> float | None:
+        """n_components, if it is a share of the variance."""
+        given = self.n_components
+        return float(given) if isinstance(given, Real) and not isinstance(given, Integral) and 0 < given < 1 else None
+
+    def _wanted(self, shape: tuple[int, int]) -> int:
+        """How many axes to solve for."""
+        if self._centres and shape[0] < 2:
+            raise ValueError("PCA needs at least 2 rows, and X has 1 sample.")
+        return min(shape) if self.n_components is None or self._share() else self._count(shape, by_rows=True)
+
+    def _from_moments(self, X: Any, moments: Moments) -> Map:
+        count, mean, scatter = moments.count, moments.mean, moments.scatter
+        scatter = scatter if self._centres else scatter + count * np.outer(mean, mean)
+        squares, axes = spectrum(scatter, self._wanted((count, len(mean))))
+        found = self._from_axes(X, count, mean, scatter.diagonal(), squares, axes)
+        self._moments = moments
+        return found
+
+    def _from_wide(self, X: Any, count: int) -> Map:
+        from scipy.sparse.linalg import LinearOperator, svds
+        from sklearn.preprocessing import normalize
+        from sklearn.utils.extmath import randomized_svd
+
+        exact = count > 0.8 * min(X.shape)
+        if exact:
+            self._require_room(*X.shape)
+        rows = X.astype(float_type(X.dtype), copy=False) if is_sparse(X) and not exact else as_floats(X)
+        rows = normalize(rows) if self.normalize else rows
+        mean, sparse = mean_of(rows), is_sparse(rows)
+        centre = mean if self._centres else np.zeros_like(mean)
+        if sparse:
+            spread = np.bincount(rows.indices, np.square(rows.data, dtype=np.float64), len(mean))
+            spread = np.maximum(spread - X.shape[0] * centre**2, 0)
+        else:
+            rows = np.subtract(rows, centre, out=np.empty_like(rows), casting="same_kind") if self._centres else rows
+            spread = np.einsum("ij,ij->j", rows, rows, dtype=np.float64)
+        self._require_spread(spread)
+        if exact:
+            _, values, axes = np.linalg.svd(rows, full_matrices=False)
+        elif sparse and self._centres:  # centring would fill in the zeros, so it is done inside each product
+            shift = centre.astype(rows.dtype)
+            products = {"matvec": lambda v: rows @ v - shift @ v, "rmatvec": lambda u: rows.T @ u - shift * u.sum()}
+            products["rmatmat"] = lambda u: rows.T @ u - np.outer(shift, u.sum(axis=0))
+            centred = LinearOperator(rows.shape, dtype=rows.dtype, matmat=products["matvec"], **products)
+            start = np.random.default_rng(self._seed()).uniform(-1, 1, min(rows.shape))
+            _, values, axes = svds(centred, count, v0=start, return_singular_vectors="vh")
+        else:
+            _, values, axes = randomized_svd(rows, count, n_iter=5, flip_sign=False, random_state=self._seed())
+        order = np.argsort(-values, kind="stable")[:count]
+        return self._from_axes(X, X.shape[0], mean, spread, values[order].astype(np.float64) ** 2, axes[order].T)
+
+    def _require_spread(self, spread: np.ndarray) -> None:
+        if not spread.sum() > 0:
+            state = "constant" if self._centres else "zero"
+            raise ValueError(f"Every column of X is {state}, so {type(self).__name__} has no axes to find.")
+
+    def _from_axes(
+        self, X: Any, count: int, mean: np.ndarray, spread: np.ndarray, squares: np.ndarray, axes: np.ndarray
+    ) -> Map:
+        """`spread` and `squares` are the sums of squares along each column and along each axis."""
+        self._require_spread(spread)
+        squares = np.maximum(squares, 0)
+        if share := self._share():
+            kept = int(np.searchsorted(squares.cumsum(), share * spread.sum())) + 1
+            squares, axes = squares[:kept], axes[:, :kept]
+        if self.whiten:
+            noise = 1e-7 if float_type(X.dtype) == np.float32 else 1e-13
+            if (flat := squares <= noise * (spread @ axes**2) + 1e-15 * squares[0]).any():
+                raise ValueError(
+                    f"X varies in only {flat.argmax()} directions, as it has constant or dependent columns or few "
+                    f"rows, so {len(squares)} components cannot be whitened. Ask for at most {flat.argmax()}."
+                )
+        self.n_samples_, self.mean_ = count, mean if self._centres else np.zeros_like(mean)
+        self.explained_variance_ = squares / (count - self._centres)
+        self.explained_variance_ratio_ = squares / spread.sum()
+        return linear_map(X, _with_fixed_signs(axes) / self._scales(), self.mean_ if self._centres else None)
+
+    def _scales(self) -> Any:
+        return np.sqrt(self.explained_variance_) if self.whiten else np.float32(1)
+
+    @property
+    def components_(self) -> np.ndarray:
+        """(n_components, dim) orthonormal axes, by falling variance."""
+        weights = self.map_.weights  # type: ignore[attr-defined]
+        return frozen((weights * self._scales()).astype(weights.dtype) if self.whiten else weights).T
+
+    @property
+    def singular_values_(self) -> np.ndarray:
+        return np.sqrt(self.explained_variance_ * (self.n_samples_ - self._centres))
+
+    def inverse_transform(self, X: Any) -> np.ndarray:
+        """The rows in the original space that these reduced rows stand for."""
+        check_is_fitted(self)
+        if (reduced := np.asarray(X)).shape[-1:] != (self.n_components_,):
+            raise ValueError(f"X has shape {reduced.shape}, but reduced rows have {self.n_components_} columns.")
+        return ((reduced * self._scales()) @ self.components_ + self.mean_).astype(self.map_.dtype)
+
+    def truncated(self, n_components: int) -> Self:
+        """A fitted copy with only the first axes, without fitting again."""
+        check_is_fitted(self)
+        if whole_number(n_components, "n_components", 1) > self.n_components_:
+            raise ValueError(f"n_components={n_components} is more than the {self.n_components_} that were fitted.")
+        short = copy.copy(self).set_params(n_components=n_components)
+        vars(short).pop("_moments", None)
+        short.explained_variance_ = self.explained_variance_[:n_components]
+        short.explained_variance_ratio_ = self.explained_variance_ratio_[:n_components]
+        parts = self.map_.__getstate__()
+        cut = {name: parts[name][..., :n_components].copy() for name in ("weights", "bias")}
+        short.map_ = type(self.map_)(**parts | cut)
+        return short
+
+
+class PCA(_Axes):
+    """Centre the rows and keep the axes of most variance. It is the best linear map for Euclidean distance.
+
+    Args:
+        n_components: How many axes to keep, a share of the variance such as 0.95, or None for all.
+        whiten: Whether to scale each output to variance 1.
+        random_state: Seeds the solver that wide data needs.
+        threads: How many to use; by default, all that this process may.
+
+    Attributes:
+        components_, mean_, explained_variance_, explained_variance_ratio_, singular_values_: As in scikit-learn.
+
+    >>> PCA(1).fit_transform([[0, 0], [3, 4], [6, 8]]).round(6).tolist()
+    [[-5.0], [0.0], [5.0]]
+    """
+
+    _centres = True
+
+    def __init__(
+        self, n_components: Any = None, *, whiten: bool = False, random_state: Any = 0, threads: int | None = None
+    ) -> None:
+        self.n_components, self.whiten, self.random_state, self.threads = n_components, whiten, random_state, threads
+
+
+class TruncatedSVD(_Axes):
+    """Like `PCA` without centring, so that it keeps cosines and dot products. On TF-IDF rows this is LSA.
+
+    Args:
+        n_components: How many axes to keep, a share of the sum of squares such as 0.95, or None for all.
+        normalize: Whether to fit on unit rows, so that each counts alike, as under the cosine.
+        random_state: Seeds the solver that wide data needs.
+        threads: How many to use; by default, all that this process may.
+
+    Attributes:
+        components_, singular_values_: As in scikit-learn.
+        explained_variance_, explained_variance_ratio_: Each output's mean square, and its share of the rows'.
+    """
+
+    _centres = False
+
+    def __init__(
+        self, n_components: Any = 2, *, normalize: bool = False, random_state: Any = 0, threads: int | None = None
+    ) -> None:
+        self.n_components, self.normalize = n_components, normalize
+        self.random_state, self.threads = random_state, threads
