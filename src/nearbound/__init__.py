@@ -17,6 +17,7 @@ _HOMES = {
     "DocumentIndex": "text.documents",
     "KMeans": "cluster.kmeans",
     "Recommender": "recommend.recommender",
+    "Duplicates": "index.duplicates",
     "Items": "index.neighbors",
     "load": "loading",
     "Neighbors": "index.neighbors",

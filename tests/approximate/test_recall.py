@@ -200,3 +200,13 @@ def test_a_recall_past_a_plateau_needs_more_effort_than_the_plateau():
     curve = Curve(np.array([1.0, 2, 4, 8]), np.array([0.9, 0.9, 0.9, 0.99]), np.ones(4), np.ones(4))
     assert read_curves({10: curve}, 10, 0.9)[0] == 1
     assert 4 < read_curves({10: curve}, 10, 0.91)[0] < 8
+
+
+def test_the_graph_tells_near_rows_apart_when_one_axis_holds_nearly_all_the_variance():
+    """As in patches of pictures, where brightness dwarfs the differences between neighbours."""
+    random = np.random.default_rng(0)
+    both = 100 * embeddings(8400, 64) * random.uniform(0.01, 1, (8400, 1)) + random.choice([0, 900, 3000], (8400, 1))
+    queries, rows = both[:400], both[400:]
+    index = nearbound.Index(rows, "euclidean", recall=0.95, method="graph")
+    assert chosen(index, 10, 0.95) == "graph"
+    check_recall(index, queries, Truth(queries, rows, "euclidean"), 10, 0.95)

@@ -21,6 +21,7 @@ from nearbound.methods.walk import (
     ESTIMATES,
     FIRST_ROWS,
     HOPS,
+    LANES,
     MEASURED,
     MOST_BOOST,
     MOST_DOORS,
@@ -36,9 +37,8 @@ from nearbound.metrics.products import Cosine, Euclidean
 from nearbound.runtime import instructions
 from nearbound.runtime.jit import aligned_zeros, frozen, inner, kernel
 from nearbound.runtime.prepared import prepared
-from nearbound.stores.encoded import Encoded, EncodingSpace, encode
-from nearbound.stores.nibbles import build_nibbles, query_width
-from nearbound.stores.product_frame import ProductFrame
+from nearbound.stores.encoded import Encoded, EncodingSpace
+from nearbound.stores.nibbles import Nibbles, build_nibbles, encode_tails, query_width
 from nearbound.stores.values import Values, is_ordinary
 
 _FINE_HUBS_IN_A_COARSE = 16
@@ -95,9 +95,9 @@ def _link_hubs(edges: np.ndarray, count: int, central: np.ndarray, fine: Values,
         edges[len(fine) + parent, : len(children)] = count + children
 
 
-def _usual_contrast(frame: ProductFrame, values: Values, sample: np.ndarray, scan: Any) -> float:
+def _usual_contrast(nibbles: Nibbles, values: Values, sample: np.ndarray, scan: Any) -> float:
     """`scan` searches the other rows in the frame's geometry."""
-    queries = encode(frame, values, sample, as_queries=True)
+    frame, queries = nibbles.frame, encode_tails(nibbles, values, sample, as_queries=True)[0]
     distances = nearest(scan, values[sample], min(CONTRAST_RANK, scan.count), 1)[1][:, -1]
     costs = np.array([scan.metric.cost_of(distance) for distance in distances]) * frame.unit - queries.offsets
     return usual_contrast(frame, queries, costs, _UNUSUAL)
@@ -150,19 +150,20 @@ class Graph(Method):
         edges = aligned_zeros((len(nibbles.codes), DEGREE), np.int32)
         partitions = partitions.only(settled)
         searched = exact.only(settled) if clustering.frame.products else partitions.exact
+        assert isinstance(coded := partitions.exact, Scan)
+        plain = PlainScan(coded.values, stand_in).only(settled)
+        partitions = replace(partitions, exact=Scan(plain, coded.codes, coded.bound, coded.lists))
         connect(partitions, nibbles, rows, settled[rows], edges, threads, old)
         _link_copies(edges, fingerprints)
         central = _central_nodes(labels, np.where(settled[rows], costs, np.inf))
         _link_hubs(edges[len(rows) :], len(rows), central, fine, coarse, stand_in)
         if clustering.frame.products:
-            nibbles = nibbles._replace(
-                frame=clustering.frame, terms=frozen(nibbles.terms * np.array([1, 0], np.float32))
-            )
+            nibbles = nibbles._replace(frame=clustering.frame).with_biases(slice(None), 0)
 
         twins = np.full(2 * len(rows), -1, np.int64)
         _fill_twins(twins, *np.unique(fingerprints, return_index=True))
         entries = np.arange(len(rows) + len(fine), len(edges), dtype=np.int32)
-        usual = _usual_contrast(nibbles.frame, searched.values, np.flatnonzero(~settled)[:512], searched)
+        usual = _usual_contrast(nibbles, searched.values, np.flatnonzero(~settled)[:512], searched)
         return cls(
             values, exact.metric, Links(nibbles, frozen(edges), frozen(entries), frozen(rows), frozen(twins), usual)
         )
@@ -179,10 +180,8 @@ class Graph(Method):
 
     def only(self, allowed: np.ndarray) -> "Graph":
         """For calibration: the graph without the rows that stand for queries."""
-        terms = self.links.nibbles.terms.copy()
-        terms[np.flatnonzero(~allowed[self.links.rows]), 1] = np.nan
-        links = self.links._replace(nibbles=self.links.nibbles._replace(terms=frozen(terms)))
-        return replace(self, links=links)
+        nibbles = self.links.nibbles.with_biases(np.flatnonzero(~allowed[self.links.rows]), np.nan)
+        return replace(self, links=self.links._replace(nibbles=nibbles))
 
     def batch_size(self, k: int) -> int:
         return max(1, min(1024, int(WORK_IN_A_CALL / self.work.arithmetic)))
@@ -212,7 +211,7 @@ class Graph(Method):
             twin=np.zeros(1, np.int32),
             queries=queries.numbers(),
             query=Encoded.empty(1, query_width(queries.dim), 1),
-            picks=np.zeros(1, np.int32),
+            head=aligned_zeros(LANES, np.float32),
             space=EncodingSpace.empty(1, queries.dim),
             measure=self.values.measure(metric, queries, 1, beam + 1),
             counters=np.zeros(4, np.int64),

@@ -12,8 +12,7 @@ from nearbound.methods.scan import Scan
 from nearbound.runtime.jit import aligned_zeros, inner, kernel
 from nearbound.runtime.lanes import F32, I32, Code, Value, Variable, emitted, prefetch_row
 from nearbound.runtime.threads import run_slices
-from nearbound.stores.encoded import encode
-from nearbound.stores.nibbles import Nibbles, estimate, query_shift, query_width
+from nearbound.stores.nibbles import Nibbles, encode_tails, estimate, query_shift, query_width
 
 DEGREE = 48
 NEIGHBOURS = 42  # found for each row before pruning
@@ -21,6 +20,7 @@ _SPREAD = 1.6  # a candidate is dropped when its cost is this many times its cos
 _MOST_CANDIDATES = 256
 _NODES_IN_A_JOB = 1024
 _LANES = 16
+_SHARP = 0.1  # the most that an estimate may be off, as a share of the farthest neighbour's cost
 _INSISTING = 8  # of a newcomer's edges
 
 
@@ -101,6 +101,7 @@ def _prune(nibbles: Any, nodes: Any, candidates: Any, count: int, edges: Any) ->
             query,
             nodes.scales[kept],
             query_shift(query),
+            nibbles.terms[kept],
             candidates.nodes,
             count,
             candidates.from_kept,
@@ -146,9 +147,9 @@ def _link_back(edges: Any, newcomers: Any, insisting: int) -> None:
 
 
 def _find_neighbours(
-    partitions: Partitions, rows: np.ndarray, node_of_row: np.ndarray, fresh: np.ndarray, threads: int
+    partitions: Partitions, nibbles: Nibbles, rows: np.ndarray, node_of_row: np.ndarray, fresh: np.ndarray, threads: int
 ) -> _Nodes:
-    """Only `fresh` nodes get neighbours. The others serve as queries in pruning."""
+    """Only `fresh` nodes get neighbours. They and those also serve as queries in pruning."""
     exact, count = partitions.exact, len(rows)
     assert isinstance(exact, Scan)
     scales, offsets, farthest = np.full((3, count), np.inf, np.float32)
@@ -158,25 +159,39 @@ def _find_neighbours(
     )
     most = 128 + count // len(partitions.lists.sizes) // 2  # groups; copies of one row can fill a huge list
 
-    def keep(picks: np.ndarray, queries: Any) -> None:
-        nodes.bytes[picks, : queries.bytes.shape[1]] = queries.bytes
-        scales[picks], offsets[picks] = queries.scales[:, 0], np.minimum(queries.offsets, 1e30)
-
     def find(part: slice) -> None:
         collector = Nearest.empty(part.stop - part.start, min(NEIGHBOURS + 1, count))
         scan, routes = partitions.start(exact, exact.values[rows[fresh[part]]], collector)
+        noise = partitions.trust(exact) * scan.queries.slacks[:, 0].astype(np.float64) ** 2
         partitions.probe(scan, routes, 0.0, collector, most)
         _take_neighbours(scan, node_of_row, fresh[part], nodes)
-        keep(fresh[part], scan.queries)
+        if len(blurred := fresh[part][noise > _SHARP * farthest[fresh[part]]]):
+            measure(blurred)
 
-    def only_encode(part: slice) -> None:
-        keep(others[part], encode(exact.codes.frame, exact.values, rows[others[part]], as_queries=True))
+    def measure(picks: np.ndarray) -> None:
+        """For nodes whose neighbours are too near for bytes to tell apart."""
+        collector = Nearest.empty(len(picks), min(NEIGHBOURS + 1, exact.count))
+        partitions.probe(
+            *partitions.start(exact, exact.values[rows[picks]], collector), partitions.trust(exact), collector, most
+        )
+        full = collector.counts == collector.k
+        picks, found, distances = picks[full], node_of_row[collector.rows[full]], collector.distances[full]
+        order = np.argsort(np.where(found == picks[:, None], np.inf, distances), axis=1, kind="stable")[:, :-1]
+        own = np.minimum(np.take_along_axis(exact.metric.cost_of(distances), order, 1) * nibbles.frame.unit, 1e30)
+        near[picks], farthest[picks] = -1, own[:, -1]
+        near[picks, : own.shape[1]], costs[picks, : own.shape[1]] = np.take_along_axis(found, order, 1), own
+
+    def encode(part: slice) -> None:
+        picks = needed[part]
+        queries = encode_tails(nibbles, exact.values, rows[picks], as_queries=True)[0]
+        nodes.bytes[picks, : queries.bytes.shape[1]] = queries.bytes
+        scales[picks], offsets[picks] = queries.scales[:, 0], np.minimum(queries.offsets, 1e30)
 
     run_slices(find, len(fresh), min(_NODES_IN_A_JOB, partitions.batch_size(NEIGHBOURS)), threads, "Finding neighbours")
     listed = np.zeros(count + 1, bool)  # the last is for -1
-    listed[near[fresh]], listed[fresh] = True, False
-    others = np.flatnonzero(listed[:-1])
-    run_slices(only_encode, len(others), _NODES_IN_A_JOB, threads)
+    listed[near[fresh] if len(fresh) < count else 0] = listed[fresh] = True
+    needed = np.flatnonzero(listed[:-1])
+    run_slices(encode, len(needed), _NODES_IN_A_JOB, threads)
     return nodes
 
 
@@ -196,7 +211,7 @@ def connect(
     node_of_row = np.empty(len(rows), np.int32)
     node_of_row[rows] = np.arange(len(rows))
     fresh = np.flatnonzero(rows >= (0 if old is None else len(old)))
-    nodes = _find_neighbours(partitions, rows, node_of_row, fresh, threads)
+    nodes = _find_neighbours(partitions, nibbles, rows, node_of_row, fresh, threads)
     starts = np.zeros(len(rows) + 1, np.int64)
     _deal_reverse(nodes, settled, starts[1:], np.empty(0, np.int32), np.empty(0, np.float32))
     np.cumsum(starts, out=starts)

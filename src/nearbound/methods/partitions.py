@@ -101,7 +101,7 @@ class Partitions(Method):
         worst = self.work.arithmetic * (1 if isinstance(self.exact, PlainScan) else 2)
         return max(1, min(2**22 // (self.exact.values.dim + 32 * k), 4096, int(4 * WORK_IN_A_CALL / worst)))
 
-    def _trust(self, scan: Scan) -> float:
+    def trust(self, scan: Scan) -> float:
         # The bound is for rounding errors that all line up with the query. Real ones point anywhere.
         return min(1.0, 2 / math.sqrt(scan.values.dim)) if isinstance(scan.codes.frame, ProductFrame) else 1.0
 
@@ -124,12 +124,12 @@ class Partitions(Method):
     def probe(self, scan: Scanning, routes: Routes, trust: float, collector: Nearest, most: int | None = None) -> int:
         """Scan the codes of each query's lists, with error bounds cut to `trust` times their size. Counts the rows.
 
-        Given the `most` groups to take from a list, it leaves the rows in the shortlist, unmeasured.
+        It takes at `most` so many groups from a list. With no `trust`, it leaves the rows in the shortlist, unmeasured.
         """
         probed, starts = _route(routes), self.lists.starts
         scan.queries.slacks[:] *= np.float32(max(trust, 1e-30))  # never 0, which would make an infinite slack NaN
         for first, last in self._pieces(probed):
-            finish = most is None and last == len(starts) - 1
+            finish = trust > 0 and last == len(starts) - 1
             _probe_codes(scan, routes, starts[: last + 1], first, most or int(starts[-1]), finish, collector)
         return probed
 
@@ -145,7 +145,7 @@ class Partitions(Method):
             scoring = probed * pair_work(exact.values, exact.metric)
             return Work(routing + scoring, probed * max(exact.values.array.strides[0], 64) + len(lists.sizes) * dim / 3)
         scan, routes = self.start(exact, queries, collector)
-        probed = self.probe(scan, routes, self._trust(exact), collector) / len(queries)
+        probed = self.probe(scan, routes, self.trust(exact), collector) / len(queries)
         offers = 12 * collector.k * (1 + math.log(1 + probed / collector.k))
         measuring = rerank_work(exact.values, exact.metric, scan.shortlist.measured[0] / len(queries))
         return Work(routing + probed * (dim + 32) / speed + offers + measuring, (probed + len(lists.sizes) / 3) * dim)
@@ -155,7 +155,7 @@ class Partitions(Method):
             return None
         scan, routes = self.start(self.exact, query, collector)
         space, shared = EncodingSpace.empty(1, query.dim), routes.queries is scan.queries
-        members, trust = np.zeros(1, np.int32), self._trust(self.exact)
+        members, trust = np.zeros(1, np.int32), self.trust(self.exact)
         return prepared(
             _search_one, (scan, members, space, routes, shared, frozen(self.lists.starts), trust, collector)
         )

@@ -17,8 +17,7 @@ from nearbound.methods.plain import FETCHED_AHEAD, offer_measured
 from nearbound.methods.routing import contrast, reach
 from nearbound.runtime.jit import inner
 from nearbound.runtime.lanes import F32, I32, I64, Code, Pointer, Value, Variable, emitted, lowest_bit, prefetch_row
-from nearbound.stores.encoded import encode_rows
-from nearbound.stores.nibbles import estimate, query_shift
+from nearbound.stores.nibbles import encode_apart, estimate, query_shift
 
 LANES = 16
 _DOORS, MOST_DOORS = 2, 8  # hubs of each tier that a first and a second walk pass through
@@ -56,7 +55,7 @@ class Walk(NamedTuple):
     query: Any  # Encoded, of one query
     twin: np.ndarray  # (1,) int32: a node with the query's own values, or -1
     queries: Any  # Rows
-    picks: np.ndarray  # (1,) int32
+    head: np.ndarray  # (LANES,) float32: the query's
     space: Any
     measure: Any
     counters: np.ndarray  # int64, indexed by WALKS, HOPS, ESTIMATES and MEASURED
@@ -125,7 +124,9 @@ def _gather(walk: Any, neighbours: Any, mark: int, fresh: Any, count: int) -> in
 
 @inner
 def _estimate(walk: Any, shift: float, nodes: Any, count: int) -> None:
-    estimate(walk.links.nibbles, walk.query.bytes[0], walk.query.scales[0, 0], shift, nodes, count, walk.estimates)
+    estimate(
+        walk.links.nibbles, walk.query.bytes[0], walk.query.scales[0, 0], shift, walk.head, nodes, count, walk.estimates
+    )
     walk.counters[ESTIMATES] += count
 
 
@@ -239,9 +240,8 @@ def _choose_finalists(walk: Any, beam: int, effort: float) -> int:
 
 @inner
 def search_graph(walk: Any, query: int, collector: Any) -> None:
-    walk.picks[0] = query
     prefetch_row(walk.queries.data, query + 1)
-    encode_rows(walk.links.nibbles.frame, walk.queries, walk.picks, True, walk.space, walk.query)
+    encode_apart(walk.links.nibbles, walk.queries, query, True, walk.space, walk.query, 0, walk.head)
     _fetch_slot(walk.links.twins, walk.query.fingerprints[0])
     beam, effort = _explore(walk, walk.effort, _DOORS), walk.effort
     own = contrast(walk.links.nibbles.frame, walk.query, 0, walk.costs[CONTRAST_RANK - 1])

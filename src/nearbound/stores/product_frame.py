@@ -140,7 +140,7 @@ def _round_level(
 
 
 @inner
-def _place(frame: Any, widened: Any, as_query: bool, placed: Any, out: Any, place: int) -> None:
+def place_row(frame: Any, widened: Any, as_query: bool, placed: Any, out: Any, place: int) -> None:
     norm, scale, dim = math.sqrt(_dot(widened, widened)), math.sqrt(frame.unit), frame.edges[-1]
     stretch = 1 / norm if frame.directions and norm > 0 else 1.0
     square = _shift(widened, stretch, frame.centre, 0.0 if as_query and frame.products else 1.0, scale, placed)
@@ -162,7 +162,7 @@ def _place(frame: Any, widened: Any, as_query: bool, placed: Any, out: Any, plac
 
 
 @inner
-def _round(frame: Any, values: Any, as_query: bool, out: Any, place: int) -> None:
+def round_row(frame: Any, values: Any, as_query: bool, out: Any, place: int) -> None:
     dim, levels = frame.edges[-1], len(frame.edges) - 1
     slacks = out.slacks[place]
     unbounded = slacks[0]
@@ -190,7 +190,7 @@ def _encode_products(frame: Any, rows: Any, picks: Any, as_queries: Any, space: 
         for n in range(count):
             prefetch_row(rows.data, picks[min(first + n + 1, len(picks) - 1)])
             widen(rows, picks[first + n], space.widened)
-            _place(frame, space.widened, as_queries, space.floats[0, n], out, first + n)
+            place_row(frame, space.widened, as_queries, space.floats[0, n], out, first + n)
         multiply(space.floats[0], count, frame.rotation, space.floats[1])
         for n in range(count):
-            _round(frame, space.floats[np.int64(rotates), n], as_queries, out, first + n)
+            round_row(frame, space.floats[np.int64(rotates), n], as_queries, out, first + n)

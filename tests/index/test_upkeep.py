@@ -1,0 +1,78 @@
+"""Changes are built into what an index already has, when that pays, and recall holds."""
+
+import numpy as np
+import pytest
+from oracle import Truth, assert_identical
+from samples import embeddings
+
+import nearbound
+from nearbound.methods import planner
+
+
+@pytest.fixture
+def fits(monkeypatch):
+    """The sizes of the builds from nothing."""
+    sizes, build = [], planner.build
+
+    def counting(values, metric, recall, method, threads, seed, thorough=True, *rest):
+        sizes.extend([len(values)] * (method != "plain" and thorough))
+        return build(values, metric, recall, method, threads, seed, thorough, *rest)
+
+    monkeypatch.setattr(planner, "build", counting)
+    return sizes
+
+
+def delivered(index, queries, metric):
+    ids, distances = index.search(queries)
+    return Truth(queries, index.get(index.ids).vectors, metric).recall((np.searchsorted(index.ids, ids), distances), 10)
+
+
+@pytest.mark.parametrize("method", ["partitions", "graph"])
+@pytest.mark.parametrize("metric", ["cosine", "dot", "manhattan", "ts-ss", "hamming"])
+def test_a_bulk_change_keeps_the_fit_and_the_recall(metric, method, fits, tmp_path):
+    rows = embeddings(9300, 96) > 0 if metric == "hamming" else embeddings(9300, 24)
+    queries, first, new = np.split(rows, [500, 8500])
+    index = nearbound.Index(first, metric, recall=0.9, method=method)
+    index.remove(range(0, 8000, 20))
+    index.add(new)
+    assert delivered(index, queries, metric) >= 0.88
+    assert fits == [8000] and len(index._state.segments) == 1
+    index.save(tmp_path / "index")
+    assert_identical(nearbound.load(tmp_path / "index").search(queries), index.search(queries))
+    index.compact()
+    assert fits == [8000, 8400]
+
+
+@pytest.mark.parametrize("method", ["partitions", "graph"])
+@pytest.mark.parametrize("unlike", ["far", "far and harder", "copies"])
+def test_recall_holds_among_new_rows_unlike_the_old(unlike, method):
+    new = {
+        "far": embeddings(2300, 24, seed=1) + 3,
+        "far and harder": np.random.default_rng(0).normal(size=(2300, 24)) + 3,
+        "copies": np.tile(embeddings(23, 24, seed=1), (100, 1)),
+    }[unlike]
+    index = nearbound.Index(embeddings(10_000, 24), "euclidean", recall=0.95, method=method)
+    index.add(new[300:])
+    # A fresh build promises the mean over all rows, so a harder part of them can get less.
+    fresh = nearbound.Index(index.get(index.ids).vectors, "euclidean", recall=0.95, method=method)
+    assert delivered(index, new[:300], "euclidean") >= min(0.94, delivered(fresh, new[:300], "euclidean")) - 0.01
+
+
+def test_single_rows_are_joined_only_once_searches_have_paid_for_it(fits):
+    rows = embeddings(6200, 24)
+    index = nearbound.Index(rows[:6000], recall=0.9)
+    for number in range(6000, 6200):
+        index.add(rows[number])
+        assert index.search(rows[number], 1).ids == number
+    assert len(index._state.segments) > 1
+    index.search(np.tile(rows, (2, 1)))
+    assert len(index._state.segments) == 1 and fits == [6000]
+
+
+def test_a_named_method_keeps_its_answers_however_often_it_is_searched():
+    rows = embeddings(6050, 24)
+    index = nearbound.Index(rows[:6000], recall=0.8, method="graph")
+    index.add(rows[6000:])
+    before = index.search(rows[:200] + 0.1)
+    index.search(np.tile(rows, (3, 1)))
+    assert_identical(index.search(rows[:200] + 0.1), before)
