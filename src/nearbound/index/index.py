@@ -16,6 +16,7 @@ from nearbound.files.saved import Saved, Stored
 from nearbound.index import changes
 from nearbound.index import device as devices
 from nearbound.index.arrays import as_array, as_matrix
+from nearbound.index.duplicates import Duplicates, find_duplicates
 from nearbound.index.ids import as_ids, is_one_id
 from nearbound.index.neighbors import Items, Neighbors
 from nearbound.index.snapshot import Settings, Snapshot
@@ -236,6 +237,16 @@ class Index(Saved):
         view, wanted = state.view(where, only, exclude), self._queries(state, given, workers)
         found = [state.neighbors(*pair) for pair in view.within(wanted, float(radius), self._recall(recall), workers)]
         return found if given.ndim == 2 else found[0]
+
+    def duplicates(
+        self, min_similarity: float | None = None, *, max_distance: float | None = None, threads: int | None = None
+    ) -> Duplicates:
+        """Group near-duplicate rows. A row is dropped only if it is this close to an earlier row that stays.
+
+        `min_similarity`, 0.9 by default, suits cosine, angular, hamming and jaccard. `max_distance` suits any metric.
+        """
+        state = self._searchable()
+        return find_duplicates(state, min_similarity, max_distance, state.settings.recall, self._workers(threads))
 
     def measure_recall(self, queries: ArrayLike, k: int = 10, **options: Any) -> float:
         """The share of these queries' true k neighbours that `search`, given the same options, finds."""
