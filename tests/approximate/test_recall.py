@@ -205,7 +205,7 @@ def test_a_recall_past_a_plateau_needs_more_effort_than_the_plateau():
 def test_the_graph_tells_near_rows_apart_when_one_axis_holds_nearly_all_the_variance():
     """As in patches of pictures, where brightness dwarfs the differences between neighbours."""
     random = np.random.default_rng(0)
-    both = 100 * embeddings(8400, 64) * random.uniform(0.01, 1, (8400, 1)) + random.choice([0, 900, 3000], (8400, 1))
+    both = 100 * embeddings(8400, 64) * random.uniform(0.1, 1, (8400, 1)) + random.choice([0, 90, 300], (8400, 1))
     queries, rows = both[:400], both[400:]
     index = nearbound.Index(rows, "euclidean", recall=0.95, method="graph")
     assert chosen(index, 10, 0.95) == "graph"

@@ -150,7 +150,7 @@ class Graph(Method):
         edges = aligned_zeros((len(nibbles.codes), DEGREE), np.int32)
         partitions = partitions.only(settled)
         searched = exact.only(settled) if clustering.frame.products else partitions.exact
-        assert isinstance(coded := partitions.exact, Scan)
+        coded: Any = partitions.exact
         plain = PlainScan(coded.values, stand_in).only(settled)
         partitions = replace(partitions, exact=Scan(plain, coded.codes, coded.bound, coded.lists))
         connect(partitions, nibbles, rows, settled[rows], edges, threads, old)

@@ -59,7 +59,7 @@ def query_width(dim: int) -> int:
 
 
 def _head_axes(frame: ProductFrame, centres: np.ndarray, sample: np.ndarray) -> np.ndarray:
-    """The axes along which the centres spread most, by subspace iteration; none if they leave too much of the sample."""
+    """The axes along which the centres spread most, by subspace iteration; none if they leave the sample long."""
     centres, sample = frame.place(centres).astype(np.float64), frame.place(sample).astype(np.float64)
     found = np.random.default_rng(0).normal(size=(centres.shape[1], _HEAD))
     for _ in range(4):
