@@ -13,6 +13,7 @@ _KINDS = {
     "Index": ("index.index", "Index"),
     "DocumentIndex": ("text.documents", "DocumentIndex"),
     "Recommender": ("recommend.recommender", "Recommender"),
+    "ShardedIndex": ("distributed.sharded", "ShardedIndex"),
     "Reducer": ("reduce.base", "Reducer"),
 }
 
@@ -32,4 +33,7 @@ def load_container(container: Container, threads: int | None, verify: bool) -> A
     if verify:
         container.verify()
     module, name = _KINDS[kind]
-    return getattr(import_module(f"nearbound.{module}"), name)._read(container, container.manifest, threads)
+    loaded = getattr(import_module(f"nearbound.{module}"), name)._read(container, container.manifest, threads)
+    if verify and hasattr(loaded, "verify"):  # it has parts in other files
+        loaded.verify()
+    return loaded

@@ -15,6 +15,11 @@ class MissingId(KeyError, ValueError):
     __str__ = ValueError.__str__  # KeyError would quote the message
 
 
+def missing_ids(ids: np.ndarray) -> MissingId:
+    others = f", nor are {len(ids) - 1:,} more" if len(ids) > 1 else ""
+    return MissingId(f"The id {ids[:1].tolist()[0]!r} is not in the index{others}.")
+
+
 class IntegerIds:
     """Consecutive ids, as automatic ones mostly are, take no memory."""
 

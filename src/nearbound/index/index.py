@@ -39,6 +39,11 @@ def _checked_recall(recall: Any) -> float:
     return float(recall)
 
 
+def recall_of_stored(recall: float) -> float:
+    """What to aim for when stored rows are the queries. Each drew its centre towards itself, and so looks easy."""
+    return 1 - 0.65 * (1 - recall)
+
+
 def drop_own(rows: np.ndarray, distances: np.ndarray, own: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
     """From up to k + 1 neighbours of stored rows, drop each row itself, or the last where copies crowded it out."""
     others, wide = rows != own[:, None], rows.shape[1]
@@ -205,7 +210,7 @@ class Index(Saved):
         view, own = state.view(where, only, exclude), state.live_rows() if ids is None else state.require(ids)
         k = whole_number(k, "k", 1)
         require_room(len(own) * min(k, view.count))
-        recall = 1 - 0.65 * (1 - recall)  # a stored row drew its centre towards itself, and so looks easier than it is
+        recall = recall_of_stored(recall)
         wide, parts = min(k + 1, view.count), []
         order = state.locality_order(own)
         step = _VALUES_AT_ONCE // (self.dim or 1)

@@ -22,6 +22,7 @@ _CALL_OVERHEAD = 6e4  # work in Python for a search that has no prepared call
 _MOST_PREPARED = 32  # combinations of k, recall and threads
 _MOST_HIDDEN = 0.13  # the share of rows up to which it is cheaper to find them and drop them
 _steady = ContextVar("steady", default=False)
+is_steady = _steady.get
 
 
 @contextmanager

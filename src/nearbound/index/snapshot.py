@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nearbound.index.ids import MissingId, as_ids
+from nearbound.index.ids import as_ids, missing_ids
 from nearbound.index.lazy import lazy
 from nearbound.index.neighbors import Neighbors
 from nearbound.index.searchers import Found, MostRows, SomeRows
@@ -58,7 +58,7 @@ class View:
     def nearest(self, queries: Values, k: int, recall: float, threads: int) -> Found:
         require_room(len(queries) * k)
         found = [(first, *part.nearest(queries, min(k, part.count), recall, threads)) for first, part in self.parts]
-        return _merged(found, k) if found else (np.empty((len(queries), 0), np.int64), np.empty((len(queries), 0)))
+        return merged(found, k) if found else (np.empty((len(queries), 0), np.int64), np.empty((len(queries), 0)))
 
     def one(self, query: np.ndarray, k: int, recall: float, threads: int | None) -> Found | None:
         best = None
@@ -69,17 +69,17 @@ class View:
             if best is None:
                 best = (found[0] + first, found[1]) if first else found
             elif len(best[1]) < k or found[1][0] < best[1][-1]:  # a small segment seldom has anything to add
-                best = _merged([(0, *best), (first, *found)], k)
+                best = merged([(0, *best), (first, *found)], k)
         return best
 
     def within(self, queries: Values, radius: float, recall: float, threads: int) -> list[Found]:
         found = [(first, part.within(queries, radius, recall, threads)) for first, part in self.parts]
         if not found:
             return [(np.empty(0, np.int64), np.empty(0)) for _ in range(len(queries))]
-        return [_merged([(first, *lists[n]) for first, lists in found], None) for n in range(len(queries))]
+        return [merged([(first, *lists[n]) for first, lists in found], None) for n in range(len(queries))]
 
 
-def _merged(found: list[tuple], k: int | None) -> Found:
+def merged(found: list[tuple], k: int | None) -> Found:
     """Each item is a part's first row, and the rows and distances that it found."""
     if len(found) == 1:
         first, rows, distances = found[0]
@@ -212,9 +212,7 @@ class Snapshot:
         ids = as_ids(given)
         rows = self.find(ids)
         if (rows < 0).any():
-            missing = ids[rows < 0].tolist()
-            others = f", nor are {len(missing) - 1:,} more" if len(missing) > 1 else ""
-            raise MissingId(f"The id {missing[0]!r} is not in the index{others}.")
+            raise missing_ids(ids[rows < 0])
         return rows
 
     def matching(self, where: Any, key: Any = None) -> list[tuple[np.ndarray, Any]]:
