@@ -11,6 +11,7 @@ from nearbound.files.errors import BadFile
 # Each kind of manifest, and the module and class that read it.
 _KINDS = {
     "Index": ("index.index", "Index"),
+    "ReducedIndex": ("index.reduced", "ReducedIndex"),
     "DocumentIndex": ("text.documents", "DocumentIndex"),
     "Recommender": ("recommend.recommender", "Recommender"),
     "ShardedIndex": ("distributed.sharded", "ShardedIndex"),

@@ -69,13 +69,18 @@ class Index(Saved):
         seed: The same data and seed give the same index.
         p: The power of the "minkowski" metric.
         device: "cuda" keeps the vectors on a GPU and searches them there; see `GpuIndex`.
+        reduce: A transformer from `nearbound.reduce` for rows and queries alike; see `ReducedIndex`.
 
     >>> index = Index([[1, 0], [0, 1], [1, 1]], ids=["east", "north", "north-east"])
     >>> index.search([2, 1.5], k=2).ids.tolist()
     ['north-east', 'east']
     """
 
-    def __new__(cls, *arguments: Any, device: Any = None, **options: Any) -> "Index":
+    def __new__(cls, *arguments: Any, device: Any = None, reduce: Any = None, **options: Any) -> "Index":
+        if cls is Index and reduce is not None:
+            from nearbound.index.reduced import ReducedIndex
+
+            return super().__new__(ReducedIndex)
         if cls is Index and devices.find_device(device) is not None:
             from nearbound.index.gpu_index import GpuIndex
 
@@ -96,6 +101,7 @@ class Index(Saved):
         *,
         p: float | None = None,
         device: Any = None,
+        reduce: Any = None,
     ) -> None:
         if method not in METHODS:
             raise ValueError(f"Unknown method {method!r}. Choose one of: {', '.join(METHODS)}.")
@@ -104,7 +110,12 @@ class Index(Saved):
             find_metric(metric, p), _checked_recall(recall), method, kept_as, whole_number(seed, "seed", 0)
         )
         self._open(Snapshot(settings), threads)
+        if reduce is not None:
+            self._adopt(reduce, vectors, device)
         self._fill(vectors, ids, metadata, device)
+
+    def _adopt(self, reducer: Any, vectors: Any, device: Any) -> None:
+        raise TypeError(f"{type(self).__name__} takes no reducer.")
 
     def _fill(self, vectors: Any, ids: Any, metadata: Any, device: Any) -> None:
         if vectors is not None and not (isinstance(vectors, list | tuple) and not vectors):
@@ -213,7 +224,7 @@ class Index(Saved):
         recall = recall_of_stored(recall)
         wide, parts = min(k + 1, view.count), []
         order = state.locality_order(own)
-        step = _VALUES_AT_ONCE // (self.dim or 1)
+        step = _VALUES_AT_ONCE // (1 if state.blank is None else state.blank.dim)
         for start in range(0, len(own), step):
             with reporting(None, unless=len(own) <= step):
                 parts.append(view.nearest(state.values_at(own[order[start : start + step]]), wide, recall, workers))
@@ -267,7 +278,7 @@ class Index(Saved):
         Up to 2,000 of them are kept, and saved with the index, to calibrate it again whenever it refits.
         """
         matrix = as_matrix(queries, "queries")
-        if not len(matrix) or self.dim is None:
+        if not len(matrix) or self._state.blank is None:
             raise ValueError("calibrate needs at least one query, and an index that has held vectors.")
 
         def change(state: Snapshot, threads: int) -> Snapshot:
