@@ -1,0 +1,47 @@
+"""`build` for rows that may not fit in memory."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from nearbound.cli.options import Columns, Measure, Reading
+
+_HELP = "Build straight into the file within this much memory, such as 2GB. FILE may then be a folder."
+Memory = Annotated[str | None, Option("--memory", metavar="SIZE", help=_HELP)]
+_SCALED_VALUES = 2**22  # the sample whose means and deviations --scale uses
+
+
+def build_within(
+    memory: str | None, file: Path, output: Path, measure: Measure, columns: Columns, reading: Reading
+) -> None:
+    from collections.abc import Iterator
+    from contextlib import contextmanager
+
+    from nearbound.cli import inputs, saved
+    from nearbound.cli.terminal import counted, note, progress_bars
+    from nearbound.files.scaling import Scale
+    from nearbound.files.streams import Stream
+    from nearbound.streaming.budget import DEFAULT_MEMORY, memory_size
+    from nearbound.streaming.building import batches_of, build_batches
+
+    @contextmanager
+    def renaming() -> Iterator[None]:
+        with saved.turn(output):
+            saved.check_target(output)  # again, as a build can take long
+            yield
+
+    index, size = inputs.empty_index(measure), memory_size(memory or DEFAULT_MEMORY)
+    stream = Stream(reading.source(file), columns.choice())
+    saved.check_target(output, *stream.paths)
+    replaced = ", in place of the earlier one" if output.exists() and output.stat().st_size else ""
+    for line in stream.notes:
+        note(line)
+    with progress_bars():
+        scale = Scale.of(stream.sample(_SCALED_VALUES // stream.dim)) if measure.scale else None
+        inputs.Recipe(stream.template, scale).keep_in(index)
+        batches = batches_of(stream, size)
+        if scale:
+            batches = (batch._replace(values=scale.apply(batch.values)) for batch in batches)
+        build_batches(index, batches, stream.rows, output, size, stream.place, renaming())
+    note(f"Wrote an index of {counted(stream.rows)} to {output}{replaced}")
