@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from nearbound.stores.sparse import MAX_COLUMNS, SparseValues, SparseVector
+
 MAX_DIMENSIONS = 65_536
 MAX_ROWS = 2**31 - 2**16
 
@@ -95,22 +97,31 @@ def _convert(data: Any, name: str) -> np.ndarray:
         )
     if "pandas" in library:
         return _from_pandas_column(data)
-    if "scipy" in library:
-        raise TypeError(f"{name} is a sparse matrix. Pass a dense array, as from .toarray().")
+    if is_sparse(data):
+        raise TypeError(f"{name} is a sparse matrix, which does not work here. Pass a dense array, as from .toarray().")
     if isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data):
         return np.where(data.mask, np.nan, data.data)
     return data
 
 
-def as_array(data: Any, name: str) -> np.ndarray:
+def require_shape(shape: tuple[int, ...], name: str, widest: int = MAX_DIMENSIONS) -> None:
+    if len(shape) not in (1, 2):
+        raise ValueError(f"{name} must be one vector or a matrix with a vector in each row, not shape {shape}.")
+    if not 1 <= shape[-1] <= widest:
+        advice = " Wider vectors must be in a SciPy sparse matrix." * (widest < shape[-1] <= MAX_COLUMNS)
+        raise ValueError(f"{name} must have from 1 to {widest:,} dimensions, but the shape is {shape}.{advice}")
+    if len(shape) == 2 and shape[0] > MAX_ROWS:
+        raise ValueError(f"{name} has {shape[0]:,} rows, and the limit is {MAX_ROWS:,}.")
+
+
+def as_array(data: Any, name: str, widest: int = MAX_DIMENSIONS) -> np.ndarray:
     """One vector or a matrix of them, in a native numeric type. It may share the user's memory."""
     array = data if type(data) is np.ndarray and data.dtype.kind in "biuf" else _numeric(_convert(data, name), name)
-    if array.ndim not in (1, 2):
-        raise ValueError(f"{name} must be one vector or a matrix with a vector in each row, not shape {array.shape}.")
-    if not 1 <= array.shape[-1] <= MAX_DIMENSIONS:
-        raise ValueError(f"{name} must have from 1 to {MAX_DIMENSIONS:,} dimensions, but the shape is {array.shape}.")
-    if len(array) > MAX_ROWS:
-        raise ValueError(f"{name} has {len(array):,} rows, and the limit is {MAX_ROWS:,}.")
+    require_shape(array.shape, name, widest)
+    return _native(array)
+
+
+def _native(array: np.ndarray) -> np.ndarray:
     if array.dtype.itemsize > 8:
         with np.errstate(over="ignore"):
             return array.astype(np.float64)
@@ -118,10 +129,61 @@ def as_array(data: Any, name: str) -> np.ndarray:
 
 
 def as_matrix(data: Any, name: str) -> np.ndarray:
-    array = as_array(data, name)
+    return require_matrix(as_array(data, name), name)
+
+
+def require_matrix(array: Any, name: str) -> Any:
     if array.ndim == 1:
         raise ValueError(
             f"{name} must be a matrix with a vector in each row, but the shape is {array.shape}. "
             "Use [vector] for a single vector, or reshape(-1, 1) for vectors of one dimension."
         )
     return array
+
+
+def is_sparse(data: Any) -> bool:
+    sparse = sys.modules.get("scipy.sparse")  # whoever holds such a matrix has imported it
+    return isinstance(data, SparseValues | SparseVector) or (sparse is not None and sparse.issparse(data))
+
+
+def _from_rows(starts: np.ndarray, columns: np.ndarray, array: np.ndarray, shape: tuple, name: str) -> SparseValues:
+    """Kernels trust these arrays, and SciPy lets anyone write to them, so its flags are not believed."""
+    count, dim, lone = starts[-1], shape[-1], len(starts) == 2
+    if starts[0] or count > min(len(columns), len(array)) or (count < 0 if lone else (np.diff(starts) < 0).any()):
+        raise ValueError(f"{name} is not a well-formed sparse matrix: its indptr does not fit its values.")
+    columns, array = columns[:count], _native(_numeric(array[:count], name))
+    rising = columns[1:] > columns[:-1]
+    if not lone:
+        rising[starts[(starts > 0) & (starts < count)] - 1] = True
+    is_tidy = np.count_nonzero(rising) == len(rising)
+    if count:
+        for column in (columns[0], columns[-1]) if lone and is_tidy else (columns.min(), columns.max()):
+            if not 0 <= column < dim:
+                raise ValueError(f"{name} has a value in column {column}, but only {dim:,} columns.")
+    if not is_tidy:
+        from scipy.sparse import csr_array
+
+        tidy = csr_array((array, columns, starts), shape=(len(starts) - 1, dim), copy=True)
+        tidy.sum_duplicates()
+        starts, columns, array = tidy.indptr, tidy.indices, tidy.data
+    arrays = map(np.ascontiguousarray, (starts, columns, array), (np.int64, np.int32, None))
+    return SparseValues(*arrays, dim, len(shape)).without_zeros()
+
+
+def as_vectors(data: Any, name: str) -> Any:
+    """Like `as_array`, but sparse input gives `SparseValues`. Dense input may be as wide, to be compared with those."""
+    if type(data) is np.ndarray or not is_sparse(data):
+        return as_array(data, name, MAX_COLUMNS)
+    if isinstance(data, SparseValues):
+        return data
+    require_shape(data.shape, name, MAX_COLUMNS)
+    if isinstance(data, SparseVector):
+        columns, weights = np.asarray(data.columns, np.int64), np.asarray(data.array, np.float64)
+        return _from_rows(np.array([0, max(len(columns), len(weights))]), columns, weights, data.shape, name)
+    rows = data if data.format == "csr" else (data.tocoo().reshape(1, -1) if data.ndim == 1 else data).tocsr()
+    return _from_rows(rows.indptr, rows.indices, rows.data, data.shape, name)
+
+
+def as_rows(vectors: Any) -> Any:
+    """One row for one vector. `SparseValues` count as rows already."""
+    return vectors if isinstance(vectors, SparseValues) else np.atleast_2d(vectors)

@@ -1,13 +1,16 @@
 """Checks users' vectors and puts them in the form that a metric stores."""
 
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from nearbound.index.arrays import require_shape
 from nearbound.metrics.base import Geometry, Metric
 from nearbound.runtime.jit import aligned_zeros
 from nearbound.runtime.threads import run_slices
+from nearbound.stores.sparse import Densified, SparseValues
 from nearbound.stores.values import Values
 
 # TS-SS is a fourth power of the values, and within these it stays inside float64.
@@ -27,14 +30,35 @@ def require_valid(matrix: np.ndarray, name: str, metric: Metric, first_row: int 
     if bad.any():
         row = int(bad.argmax())
         column = int(np.abs(matrix[row]).argmax())  # NaN counts as the largest
-        value = matrix[row, column]
-        rule = f"Values must be finite, and at most {LARGEST:g} in size."
-        if abs(float(value)) < SMALLEST:
-            rule = f"Under {metric.name}, a row that is not zero needs a value of at least {SMALLEST:g}."
-        raise ValueError(f"Row {first_row + row} of {name} has {value} in column {column}. {rule}")
+        raise _invalid(name, first_row + row, column, matrix[row, column], metric)
 
 
-def require_all_valid(matrix: np.ndarray, name: str, metric: Metric, threads: int) -> None:
+def _invalid(name: str, row: int, column: int, value: Any, metric: Metric) -> ValueError:
+    rule = f"Values must be finite, and at most {LARGEST:g} in size."
+    if abs(float(value)) < SMALLEST:
+        rule = f"Under {metric.name}, a row that is not zero needs a value of at least {SMALLEST:g}."
+    return ValueError(f"Row {row} of {name} has {value} in column {column}. {rule}")
+
+
+def _require_valid_sparse(rows: SparseValues, name: str, metric: Metric) -> None:
+    if rows.dtype.kind != "f" or not len(rows.array):
+        return
+    least, most = float(rows.array.min()), float(rows.array.max())
+    may_be_tiny = rows.dtype == np.float64 and metric.geometry is Geometry.DIRECTIONS and least < SMALLEST
+    if least >= -LARGEST and most <= LARGEST and not may_be_tiny:
+        return
+    sizes, starts = np.abs(rows.array, dtype=np.float64), rows.starts[:-1][np.diff(rows.starts) > 0]
+    with np.errstate(invalid="ignore"):
+        peaks = np.maximum.reduceat(sizes, starts)
+    for start in starts[~(peaks <= LARGEST) | ((peaks < SMALLEST) & may_be_tiny)][:1]:
+        place = start + sizes[start : rows.starts[rows.locate(start)[0] + 1]].argmax()
+        raise _invalid(name, *rows.locate(place), rows.array[place], metric)
+
+
+def require_all_valid(matrix: Any, name: str, metric: Metric, threads: int) -> None:
+    if isinstance(matrix, SparseValues):
+        return _require_valid_sparse(matrix, name, metric)
+
     def check(part: slice) -> None:
         require_valid(matrix[part], name, metric, part.start)
 
@@ -77,22 +101,57 @@ def borrowed(matrix: np.ndarray, metric: Metric, packed: bool | None = None) -> 
     return Values(np.ascontiguousarray(matrix, np.uint8 if matrix.dtype == bool else None))
 
 
-def as_queries(matrix: np.ndarray, stored: Values, metric: Metric, threads: int, name: str = "queries") -> Values:
+def as_sparse(matrix: Any, name: str, metric: Metric, dtype: np.dtype | None = None) -> SparseValues:
+    """Checked sparse rows in float32 or float64, from sparse or dense ones. They may share the user's memory."""
+    rows = matrix if isinstance(matrix, SparseValues) else SparseValues.of_dense(matrix)
+    _require_valid_sparse(rows, name, metric)
+    if metric.name == "jaccard":
+        return rows.with_array(np.ones(len(rows.array), np.float32))
+    if dtype is not None:
+        rounded = _rounded(rows.array, dtype, rows.locate)
+        return rows.with_array(rounded.astype(np.promote_types(dtype, np.float32))).without_zeros()
+    if rows.dtype.kind in "iu" and rows.dtype.itemsize == 8:
+        _require_exact_integers(rows.array, rows.locate, name)
+    narrow = _holds(np.dtype(np.float32), rows.array[:64]) and _holds(np.dtype(np.float32), rows.array)
+    return rows.with_array(rows.array.astype(np.float32 if narrow else np.float64, copy=False))
+
+
+def as_queries(matrix: Any, stored: Values, metric: Metric, threads: int, name: str = "queries") -> Values:
+    """Checked queries, which are sparse if the stored rows are."""
     require_comparable(matrix, stored, metric, name)
+    if isinstance(stored, SparseValues):
+        return as_sparse(matrix, name, metric)
     require_all_valid(matrix, name, metric, threads)
+    if isinstance(matrix, SparseValues):
+        return Densified(matrix, stored.packed)
     return borrowed(matrix, metric, stored.packed)
 
 
-def require_comparable(matrix: np.ndarray, stored: Values, metric: Metric, name: str) -> None:
+def require_comparable(matrix: Any, stored: Values, metric: Metric, name: str) -> None:
     require_width(matrix, stored.dim, (f"The new {name}" if name == "vectors" else name, "the stored vectors"))
     if stored.packed and metric.name == "hamming" and matrix.dtype != bool:
-        other = np.argwhere((matrix != 0) & (matrix != 1))
-        if len(other):
-            row, column = other[0]
+        values, locate = (matrix.array, matrix.locate) if isinstance(matrix, SparseValues) else (matrix, _place_in(0))
+        for place in np.argwhere((values != 0) & (values != 1))[:1]:
+            row, column = locate(*place)
             raise ValueError(
-                f"Row {row} of {name} has {matrix[row, column]} in column {column}, "
+                f"Row {row} of {name} has {values[*place]} in column {column}, "
                 "but the other vectors are boolean, so only 0 and 1 can be compared with them."
             )
+
+
+def _place_in(first_row: int) -> Callable[..., tuple[int, int]]:
+    """Turns a place in part of a dense matrix into the row and column that an error names."""
+    return lambda row, column: (first_row + row, column)
+
+
+def in_form_of(stored: Values | None, matrix: Any) -> Any:
+    """New rows, made sparse or dense as the stored ones are. The first rows of an index keep their form."""
+    if isinstance(stored, SparseValues):
+        return matrix if isinstance(matrix, SparseValues) else SparseValues.of_dense(matrix)
+    if isinstance(matrix, SparseValues):
+        return matrix.unpacked() if stored is not None and stored.dim == matrix.dim else matrix
+    require_shape(matrix.shape, "vectors")
+    return matrix
 
 
 def _holds(dtype: np.dtype, part: np.ndarray) -> bool:
@@ -122,8 +181,10 @@ def storage_type(dtype: Any) -> np.dtype:
     return chosen
 
 
-def owned(matrix: np.ndarray, metric: Metric, dtype: np.dtype | None, packed: bool, threads: int) -> Values:
+def owned(matrix: Any, metric: Metric, dtype: np.dtype | None, packed: bool, threads: int) -> Values:
     """A checked copy that holds the values exactly, unless `dtype` rounds them."""
+    if isinstance(matrix, SparseValues):
+        return SparseValues.stacked([as_sparse(matrix, "vectors", metric, dtype)])
     if packed:
         require_all_valid(matrix, "vectors", metric, threads)
         return Values.of_bits(matrix)
@@ -133,16 +194,18 @@ def owned(matrix: np.ndarray, metric: Metric, dtype: np.dtype | None, packed: bo
         rows = matrix[part]
         require_valid(rows, "vectors", metric, part.start)
         if dtype is None and rows.dtype.kind in "iu" and rows.itemsize == 8 and copy.dtype.kind == "f":
-            _require_exact_integers(rows, part.start)
-        copy[part] = rows if dtype is None else _rounded(rows, dtype, part.start)
+            _require_exact_integers(rows, _place_in(part.start))
+        copy[part] = rows if dtype is None else _rounded(rows, dtype, _place_in(part.start))
 
     _each_part(fill, matrix, threads)
     return Values(copy)
 
 
-def joined(parts: list[tuple[Values, np.ndarray]], metric: Metric) -> Values:
+def joined(parts: list[tuple[Any, np.ndarray]], metric: Metric) -> Values:
     """The chosen rows of each part, one after another, in a type that holds them all."""
     like, dtype = parts[0][0], np.result_type(*(values.array for values, _ in parts))
+    if isinstance(like, SparseValues):
+        return SparseValues.stacked([values if len(rows) == len(values) else values[rows] for values, rows in parts])
     if dtype not in STORAGE_TYPES and not metric.counts_matches:
         dtype = np.dtype(np.float16)  # holds both kinds of byte
     copy, first = aligned_zeros((sum(len(rows) for _, rows in parts), like.array.shape[1]), dtype), 0
@@ -156,23 +219,24 @@ def joined(parts: list[tuple[Values, np.ndarray]], metric: Metric) -> Values:
     return Values(copy, like.dim, like.packed)
 
 
-def _require_exact_integers(rows: np.ndarray, first_row: int) -> None:
-    for row, column in np.argwhere(np.abs(rows.astype(np.float64)) >= 2**53)[:1]:
+def _require_exact_integers(rows: np.ndarray, locate: Callable, name: str = "vectors") -> None:
+    for place in np.argwhere(np.abs(rows.astype(np.float64)) >= 2**53)[:1]:
+        row, column = locate(*place)
         raise ValueError(
-            f"Row {first_row + row} of vectors has {rows[row, column]} in column {column}, and integers from 2**53 up "
+            f"Row {row} of {name} has {rows[*place]} in column {column}, and integers from 2**53 up "
             'cannot all be stored exactly. Subtract an offset, or pass dtype="float64" to round them.'
         )
 
 
-def _rounded(rows: np.ndarray, dtype: np.dtype, first_row: int) -> np.ndarray:
+def _rounded(rows: np.ndarray, dtype: np.dtype, locate: Callable) -> np.ndarray:
     with np.errstate(over="ignore"):
         rounded = rows.astype(dtype) if dtype.kind == "f" else np.rint(rows.astype(np.float64))
     limits = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)
     outside = np.argwhere((rounded < limits.min) | (rounded > limits.max))
     if len(outside):
-        row, column = outside[0]
+        row, column = locate(*outside[0])
         raise ValueError(
-            f"Row {first_row + row} of vectors has {rows[row, column]} in column {column}, which does not fit "
+            f"Row {row} of vectors has {rows[*outside[0]]} in column {column}, which does not fit "
             f"dtype={dtype}. Leave dtype out to keep the values exactly."
         )
     return rounded

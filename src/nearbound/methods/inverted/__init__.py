@@ -1,0 +1,1 @@
+"""Exact search of sparse rows: through inverted lists, or by measuring every row."""

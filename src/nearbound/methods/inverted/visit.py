@@ -1,0 +1,245 @@
+"""One query's way through the lists, a block of rows at a time.
+
+Each block's scores are added up in cache and turned into keys. The rows with the best keys are measured
+first, which gives a tight limit, and then the few others whose keys are within it.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import types
+
+from nearbound.collectors import Nearest, Within, offer, threshold
+from nearbound.methods.inverted.keys import AREA, GROUP, TILE, key_limit, lifted, query_unit, write_keys
+from nearbound.methods.inverted.postings import STRIP_ERROR, TINY
+from nearbound.runtime.jit import aligned_zeros, generic, inner
+from nearbound.runtime.lanes import F32, I32, I64, Code, Pointer, Value, Variable, emitted, lowest_bit
+from nearbound.stores.sparse.lookup import as_long_as, number_of
+from nearbound.stores.sparse.measure import ROOM, measure_sparse, scatter
+
+BLOCK = 2**15  # rows
+_BELOW_ZERO = np.float32(-(2.0**-126))
+
+
+class VisitSpace(NamedTuple):
+    scores: np.ndarray  # (BLOCK,) float32: zeros between blocks; scores, and then keys, within one
+    least: np.ndarray  # (tiles in a block + 64,) float32
+    cursors: np.ndarray  # (lists, 2) int64: the next and last entry of each of the query's lists
+    list_weights: np.ndarray  # (lists,) float32
+    strips: np.ndarray  # (lists,) int32: the query's strips
+    strip_weights: np.ndarray  # (lists,) float32
+    picks: np.ndarray  # (ROOM,) int32: rows to measure
+
+    @classmethod
+    def of(cls, places: int, lists: int) -> "VisitSpace":
+        return cls(
+            aligned_zeros(min(places, BLOCK), np.float32),
+            np.empty(BLOCK // TILE + 64, np.float32),
+            np.empty((lists, 2), np.int64),
+            np.empty(lists, np.float32),
+            np.empty(lists, np.int32),
+            np.empty(lists, np.float32),
+            np.empty(ROOM, np.int32),
+        )
+
+
+@generic
+def _wants(collector: Any, query: Any, row: Any, distance: Any) -> Any:
+    """Whether the collector would keep this row at this distance, ties considered."""
+
+
+@_wants.of(Nearest)
+def _beats_worst(collector: Any, query: Any, row: Any, distance: Any) -> Any:
+    limit = threshold(collector, query)
+    is_full = collector.counts[query] == collector.rows.shape[1]
+    return distance < limit or (distance == limit and not (is_full and collector.rows[query, 0] < row))
+
+
+@_wants.of(Within)
+def _is_within(collector: Any, query: Any, row: Any, distance: Any) -> Any:
+    return distance <= collector.radius
+
+
+@emitted(types.int64)
+def _add_lists(code: Code, postings: Any, space: Any, lists: Value, first: Value, last: Value) -> Value:
+    """Add the lists' entries for rows first..last-1 to the scores, and return how many there were."""
+    scores, total, bound = space.scores + -first, Variable(code.constant(0)), last.to(I32)
+    with code.loop(0, lists) as n:
+        start, stop, weight = space.cursors[2 * n], space.cursors[2 * n + 1], space.list_weights[n]
+        at = Variable(start)
+        for run in (4, 1):
+            more = Variable(at.value + run <= stop)
+            with as_long_as(code, lambda: more.value):  # noqa: B023
+                more.value = postings.rows[at.value + (run - 1)] < bound
+                with code.when(more.value, likely=True):
+                    rows = [postings.rows[at.value + step] for step in range(run)]
+                    sums = [postings.weights[at.value + i].times_plus(weight, scores[r]) for i, r in enumerate(rows)]
+                    for row, score in zip(rows, sums, strict=True):
+                        scores[row] = score
+                    at.value += run
+                    more.value = at.value + run <= stop
+        space.cursors[2 * n] = at.value
+        total.value += at.value - start
+    return total.value
+
+
+@emitted()
+def _add_strips(code: Code, postings: Any, space: Any, strips: Value, first: Value, tiles: Value) -> None:
+    with code.when(strips > 0), code.loop(0, tiles * TILE, TILE) as at:
+        sums = [Variable((space.scores + at + start).load(GROUP)) for start in range(0, TILE, GROUP)]
+        with code.loop(0, strips) as n:
+            words, weight = (postings.strips.row(space.strips[n]) + first + at).view(I32), space.strip_weights[n]
+            for pair in range(len(sums) // 2):
+                (words + pair * GROUP + TILE).prefetch()
+                both = (words + pair * GROUP).load(GROUP)
+                for total, half in zip(sums[2 * pair :], (both << 16, both & -(2**16)), strict=False):
+                    total.value = half.view(F32).times_plus(weight, total.value)
+        for group, total in enumerate(sums):
+            (space.scores + at + group * GROUP).store(total.value)
+
+
+@emitted(types.int64)
+def _between(code: Code, keys: Pointer, at: Value, low: Value, high: Value) -> Value:
+    """A bit for each of 64 keys: whether it is above `low` and at most `high`. A `low` of NaN is below all."""
+    values = (keys + at).load(64)
+    return (values <= high).mask() & ((values <= low).mask() ^ -1)
+
+
+@emitted(types.float32)
+def _cut(code: Code, keys: Pointer, count: Value, k: Value, limit: Value) -> Value:
+    """A key that k of these, or a few more, do not exceed; or the limit, if that is lower. It bisects the bits."""
+
+    def flipped(bits: Value) -> Value:  # orders floats as integers, and is its own inverse
+        return (bits < 0).choose(bits ^ (2**31 - 1), bits)
+
+    def within(key: Value) -> Value:
+        total = Variable(code.constant(0))
+        with code.loop(0, count, 64) as at:
+            total.value += ((keys + at).load(64) <= key).mask().apply("ctpop")
+        return total.value
+
+    def as_key(order: Value) -> Value:
+        return flipped(order.to(I32)).view(F32)
+
+    low, high = (Variable(flipped(key.view(I32)).to(I64)) for key in (code.constant(-np.inf, F32), limit))
+    found = Variable(within(limit))
+    with as_long_as(code, lambda: (found.value > k + (k >> 2)) & (high.value - low.value > 1)):
+        middle = low.value + ((high.value - low.value) >> 1)
+        there = within(as_key(middle))
+        low.value, high.value = (there < k).choose(middle, low.value), (there < k).choose(high.value, middle)
+        found.value = (there < k).choose(found.value, there)
+    return as_key(high.value)
+
+
+@emitted()
+def _prefetch_start(code: Code, rows: Any, row: Value) -> None:
+    (rows.starts + row).prefetch()
+
+
+@inner
+def _weigh(search: Any, query: int, square: float) -> tuple[int, int, bool]:
+    """Find the query's lists and strips. Returns how many of each, and whether any product is negative."""
+    postings, rule, _, measure, space = search
+    queries = measure.queries
+    start, stop = queries.starts[query], queries.starts[query + 1]
+    shrink, error = 1 / query_unit(rule, postings.sizes, square), (stop - start + 16) * 2.0**-23
+    error = error if error < 0.25 else np.expm1(min(error, 20.0))
+    lists, strips, signed = 0, 0, False
+    for place in range(start, stop):
+        number = number_of(postings.slots, queries.columns[place])
+        for sign in range(postings.signs if number else 0):
+            own = (number - 1) * postings.signs + sign
+            is_listed = postings.starts[own] < postings.starts[own + 1]
+            if not is_listed and postings.strip_of[own] < 0:
+                continue
+            value = lifted(queries.data[place], rule.power) * (1 - 2 * sign)
+            weight = value * shrink + abs(value) * shrink * (error if is_listed else error + STRIP_ERROR * (1 + error))
+            if value < 0:
+                signed = True
+                if postings.raised or weight > -TINY:
+                    continue  # leaving out a negative product only raises the bound
+            else:
+                weight = max(weight, TINY)
+            if is_listed:
+                space.cursors[lists, 0], space.cursors[lists, 1] = postings.starts[own], postings.starts[own + 1]
+                space.list_weights[lists] = weight
+                lists += 1
+            else:
+                space.strips[strips], space.strip_weights[strips] = postings.strip_of[own], weight
+                strips += 1
+    return lists, strips, signed
+
+
+@inner
+def _offer_picks(measure: Any, picks: Any, count: int, collector: Any, query: int) -> None:
+    measure_sparse(measure, picks, count)
+    for place in range(count):
+        if measure.distances[place, 0] <= threshold(collector, query):
+            offer(collector, query, np.int64(picks[place]), measure.distances[place, 0])
+
+
+@inner
+def _sweep(search: Any, query: int, square: float, first: int, tiles: int, low: Any, high: Any, collector: Any) -> int:
+    """Measure the block's rows with keys above `low` and up to `high`, while they can matter. Returns how many."""
+    postings, rule, _, measure, space = search
+    count = measured = 0
+    for start in range(0, tiles, 64):
+        hopeful = _between(space.least, start, np.float32(np.nan), high)
+        while hopeful:
+            tile, hopeful = start + lowest_bit(hopeful), hopeful & (hopeful - 1)
+            for at in range(tile * TILE, (tile + 1) * TILE, 64):
+                bits = _between(space.scores, at, low, high)
+                while bits:
+                    space.picks[count], bits = first + at + lowest_bit(bits), bits & (bits - 1)
+                    _prefetch_start(measure.rows, space.picks[count])
+                    count += 1
+            if count >= 24:
+                _offer_picks(measure, space.picks, count, collector, query)
+                high = min(high, key_limit(rule, postings.sizes, square, threshold(collector, query)))
+                measured, count = measured + count, 0
+    _offer_picks(measure, space.picks, count, collector, query)
+    return measured + count
+
+
+@inner
+def visit(search: Any, query: int, k: int, collector: Any) -> float:
+    """Offer the collector every allowed row that it may want. k is 0 for a radius. Returns the work done."""
+    postings, rule, allowed, measure, space = search
+    scores, sizes, square, places = space.scores, postings.sizes, 0.0, 8 * len(allowed)
+    for place in range(measure.queries.starts[query], measure.queries.starts[query + 1]):
+        square += lifted(measure.queries.data[place], rule.power) ** 2
+    lists, strips, signed = _weigh(search, query, square)
+    scatter(measure, query, query + 1)
+    apart = np.inf if rule.form == AREA and rule.triangle and square == 0 else rule.apart
+    # Where all rows that share nothing are equally far, they have key 0 and are dealt with last.
+    ceiling = np.float32(np.inf) if np.isnan(apart) else _BELOW_ZERO
+    entries = measured = 0
+    for first in range(0, places, BLOCK):
+        count = min(BLOCK, places - first)
+        tiles = count // TILE
+        entries += _add_lists(postings, space, lists, first, first + count)
+        _add_strips(postings, space, strips, first, tiles)
+        write_keys(rule, sizes, square, allowed, first, tiles, space)
+        for tile in range(tiles, tiles + 63 & -64):
+            space.least[tile] = np.nan
+        low = np.float32(np.nan)
+        for is_first in (True, False):
+            high = min(ceiling, key_limit(rule, sizes, square, threshold(collector, query)))
+            if is_first and k:
+                high = _cut(space.least if 3 * k <= tiles else scores, tiles if 3 * k <= tiles else count, k, high)
+            if not high <= low:
+                measured += _sweep(search, query, square, first, tiles, low, high, collector)
+            low = high
+        for row in range(first, first + count):
+            if not _wants(collector, query, row, apart):
+                break
+            key = scores[row - first]
+            if key > ceiling and not signed:
+                offer(collector, query, row, apart)
+            elif ceiling < key <= key_limit(rule, sizes, square, threshold(collector, query)):
+                space.picks[0], measured = row, measured + 1
+                _offer_picks(measure, space.picks, 1, collector, query)
+        for place in range(count):
+            scores[place] = 0
+    row_length = len(measure.rows.columns) / places
+    return 500 + entries + places * (0.2 + strips / 50) + measured * (30 + 2 * row_length)
