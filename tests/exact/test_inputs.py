@@ -182,7 +182,7 @@ REFUSED = {
     "Column 'v' of vectors holds whole vectors": lambda: nearbound.Index(pa.table({"id": [1], "v": [[1.0]]})),
     "not text": lambda: nearbound.search(["1", "2"], [[1, 2]]),
     "not complex": lambda: nearbound.Index(ROWS * 1j),
-    "sparse matrix": lambda: nearbound.Index(scipy.sparse.eye(3).tocsr()),
+    "needs dense vectors": lambda: nearbound.Index(scipy.sparse.eye(3).tocsr(), method="graph"),
     r"not shape \(2, 2, 2\)": lambda: nearbound.Index(ROWS).search(np.ones((2, 2, 2))),
     r"Use \[vector\]": lambda: nearbound.Index([1, 2, 3]),
     r"dimensions, but the shape is \(3, 0\)": lambda: nearbound.Index(np.ones((3, 0))),

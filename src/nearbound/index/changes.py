@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from nearbound.index.arrays import MAX_ROWS, as_array
+from nearbound.index.arrays import MAX_ROWS, as_rows, as_vectors
 from nearbound.index.ids import LARGEST_ID, IntegerIds, as_ids, ids_of, require_distinct
 from nearbound.index.searchers import Searcher
 from nearbound.index.segment import Segment
 from nearbound.index.snapshot import Snapshot
-from nearbound.index.vectors import is_packed, joined, owned, require_comparable
+from nearbound.index.vectors import in_form_of, is_packed, joined, owned, require_comparable
 from nearbound.methods import planner
+from nearbound.stores.sparse import SparseValues
 from nearbound.stores.values import Values
 
 _RATIO = 8
@@ -45,8 +46,16 @@ def _live_parts(segment: Segment) -> tuple:
     return segment.values, segment.live_rows(), segment.ids, segment.metadata
 
 
+def _sparse_searcher(state: Snapshot, values: Any) -> Any:
+    from nearbound.index.sparse import SparseSearcher, sparse_method
+
+    return SparseSearcher(sparse_method(values, state.settings.metric, state.settings.method))
+
+
 def _unbuilt(state: Snapshot, parts: list[Any]) -> Segment:
     values, ids, table = _gathered(state, parts)
+    if state.is_sparse:
+        return Segment(_sparse_searcher(state, values), ids, lambda: table, built=False)
     bare = planner.build(values, state.settings.metric, 1.0, "plain", 1, 0)
     return Segment(Searcher(bare), ids, lambda: table, built=False)
 
@@ -54,6 +63,8 @@ def _unbuilt(state: Snapshot, parts: list[Any]) -> Segment:
 def _built(state: Snapshot, parts: list[Any], threads: int, first: bool, afresh: bool = False) -> Segment:
     """Only the `first` segment is large enough to repay the slowest preparations, or to carry its own over."""
     (values, ids, table), settings, head, built = _gathered(state, parts), state.settings, parts[0], None
+    if state.is_sparse:
+        return Segment(_sparse_searcher(state, values).ready(threads), ids, lambda: table)
     if first and not afresh and isinstance(head, Segment) and head.built and head.whole.planner.approximate:
         from nearbound.methods.extending import extended
 
@@ -90,7 +101,7 @@ def _settled(state: Snapshot, segments: list[Segment], new: tuple | None, thread
     changed = state.changed + new_rows + state.count - sum(segment.count for segment in parts)
     if not segments[0].count:
         parts[0] = replace(parts[0], built=False)  # it takes the first place, and was not prepared for it
-    start = _first_due(parts, new_rows, state.blank.dim if state.blank is not None else 1)
+    start = _first_due(parts, new_rows, state.row_length)
     due = parts[start:] + ([new] if new else [])
     merged = [_unbuilt(state, due)] if due else []
     return replace(state, segments=(*parts[:start], *merged), overdue=True, changed=changed)
@@ -147,15 +158,18 @@ def _with_columns(state: Snapshot, table: Any, count: int) -> tuple[Snapshot, An
     return state, conform(table, count, schema)
 
 
-def _with_type(state: Snapshot, matrix: np.ndarray) -> Snapshot:
+def _with_type(state: Snapshot, matrix: Any) -> Snapshot:
     metric, old = state.settings.metric, state.blank
-    if old is None and is_packed(matrix, metric):
+    if old is None and is_packed(matrix, metric) and not isinstance(matrix, SparseValues):
         return replace(state, blank=Values.of_bits(matrix[:0]))
     if old is not None:
         require_comparable(matrix, old, metric, "vectors")
         if old.packed or (matrix.dtype == old.array.dtype and state.settings.dtype is None):
             return state
-    widest = np.result_type(matrix, matrix if old is None else old.array)
+    widest = np.result_type(matrix.dtype, matrix.dtype if old is None else old.array.dtype)
+    if isinstance(matrix, SparseValues):
+        kind = bool if metric.name == "jaccard" else state.settings.dtype or widest
+        return replace(state, blank=SparseValues.empty(matrix.dim, kind))
     if metric.counts_matches and old is not None and widest.kind == "f":
         for dtype in (matrix.dtype, old.array.dtype):
             if dtype.kind in "iu" and dtype.itemsize == 8:
@@ -170,8 +184,8 @@ def added(
     state: Snapshot, vectors: Any, given_ids: Any, metadata: Any, replacing: bool, threads: int
 ) -> tuple[Snapshot, np.ndarray]:
     """The next snapshot, and the new rows' ids."""
-    array = as_array(vectors, "vectors")
-    matrix, table = np.atleast_2d(array), None
+    array = as_vectors(vectors, "vectors")
+    matrix, table = in_form_of(state.blank, as_rows(array)), None
     state, ids = _with_type(state, matrix), new_ids(state, given_ids, len(matrix))
     if state.firsts[-1] + len(matrix) > MAX_ROWS:
         raise ValueError(f"An index holds at most {MAX_ROWS:,} rows.")

@@ -15,8 +15,12 @@ from numpy.typing import ArrayLike, DTypeLike
 from nearbound.files.saved import Saved, Stored
 from nearbound.index import changes
 from nearbound.index import device as devices
+<<<<<<< Updated upstream
 from nearbound.index.arrays import as_array, as_matrix
 from nearbound.index.duplicates import Duplicates, find_duplicates
+=======
+from nearbound.index.arrays import as_rows, as_vectors, require_matrix
+>>>>>>> Stashed changes
 from nearbound.index.ids import as_ids, is_one_id
 from nearbound.index.neighbors import Items, Neighbors
 from nearbound.index.snapshot import Settings, Snapshot
@@ -28,6 +32,7 @@ from nearbound.methods.planner import METHODS, MOST_SAMPLES
 from nearbound.metrics import find_metric
 from nearbound.runtime.progress import report, reporting
 from nearbound.runtime.threads import thread_count
+from nearbound.stores.sparse import SparseValues, SparseVector
 from nearbound.stores.values import Values
 
 _VALUES_AT_ONCE = 2**23  # of stored rows that `similar` copies out as queries
@@ -58,6 +63,7 @@ class Index(Saved):
 
     Args:
         vectors: (n, dim) rows, which are copied. Without any, the first `add` sets the dimension.
+            If the first rows come in a SciPy sparse matrix, all are kept sparse, and searched exactly.
         metric: The name of a distance, such as "cosine" or "euclidean".
         ids: Unique integers or strings; by default 0, 1, 2 and so on.
         metadata: A dict of columns, a list of dicts, or a pandas, Polars or Arrow table.
@@ -119,7 +125,7 @@ class Index(Saved):
 
     def _fill(self, vectors: Any, ids: Any, metadata: Any, device: Any) -> None:
         if vectors is not None and not (isinstance(vectors, list | tuple) and not vectors):
-            self.add(as_matrix(vectors, "vectors"), ids, metadata)
+            self.add(require_matrix(as_vectors(vectors, "vectors"), "vectors"), ids, metadata)
         elif any(given is not None and len(given) for given in (ids, metadata)):
             raise ValueError("ids and metadata need vectors to belong to.")
 
@@ -179,7 +185,9 @@ class Index(Saved):
             Ids and true distances, both (m, k) or (k,), closest first. Ties go to the row stored first.
         """
         state = self._state
-        given = queries if type(queries) is np.ndarray and queries.dtype.kind == "f" else as_array(queries, "queries")
+        given: Any = queries
+        if not (type(given) is np.ndarray and given.dtype.kind == "f") and type(given) is not SparseVector:
+            given = as_vectors(queries, "queries")
         if state is not self._upkeep.idle:
             state = self._searchable(1 if given.ndim == 1 else given.shape[0])
         view = (
@@ -193,7 +201,8 @@ class Index(Saved):
             recall = _checked_recall(recall)
         if threads is None:
             threads = self._threads
-        if k and given.shape in state.lone_shapes and (threads is None or type(threads) is int):
+        is_lone = given.shape in state.lone_shapes and (type(given) is np.ndarray or state.is_sparse)
+        if k and is_lone and (threads is None or type(threads) is int):
             found = view.one(given, k, recall, threads)
             if found:
                 return state.neighbors(*found) if given.ndim == 1 else state.neighbors(found[0][None], found[1][None])
@@ -224,7 +233,11 @@ class Index(Saved):
         recall = recall_of_stored(recall)
         wide, parts = min(k + 1, view.count), []
         order = state.locality_order(own)
+<<<<<<< Updated upstream
         step = _VALUES_AT_ONCE // (1 if state.blank is None else state.blank.dim)
+=======
+        step = max(1, _VALUES_AT_ONCE // state.row_length)
+>>>>>>> Stashed changes
         for start in range(0, len(own), step):
             with reporting(None, unless=len(own) <= step):
                 parts.append(view.nearest(state.values_at(own[order[start : start + step]]), wide, recall, workers))
@@ -248,7 +261,7 @@ class Index(Saved):
         """Find the rows whose distance is at most `radius`: `Neighbors` for one query, and a list for a batch."""
         if isinstance(radius, bool) or not isinstance(radius, Real) or math.isnan(radius):
             raise ValueError(f"radius must be a number, not {radius!r}.")
-        given, workers = as_array(queries, "queries"), self._workers(threads)
+        given, workers = as_vectors(queries, "queries"), self._workers(threads)
         state = self._searchable(1 if given.ndim == 1 else given.shape[0])
         view, wanted = state.view(where, only, exclude), self._queries(state, given, workers)
         found = [state.neighbors(*pair) for pair in view.within(wanted, float(radius), self._recall(recall), workers)]
@@ -277,14 +290,21 @@ class Index(Saved):
 
         Up to 2,000 of them are kept, and saved with the index, to calibrate it again whenever it refits.
         """
+<<<<<<< Updated upstream
         matrix = as_matrix(queries, "queries")
         if not len(matrix) or self._state.blank is None:
+=======
+        matrix = require_matrix(as_vectors(queries, "queries"), "queries")
+        if not len(matrix) or self.dim is None:
+>>>>>>> Stashed changes
             raise ValueError("calibrate needs at least one query, and an index that has held vectors.")
 
         def change(state: Snapshot, threads: int) -> Snapshot:
             picks = np.random.default_rng(state.settings.seed).permutation(len(matrix))[:MOST_SAMPLES]
             samples = self._queries(state, matrix, threads)[picks]
-            return changes.calibrated(state, samples, threads) if state.settings.recall < 1 else state
+            if state.settings.recall == 1 or state.is_sparse:
+                return state
+            return changes.calibrated(state, Values(samples.array, samples.dim, samples.packed), threads)
 
         self._change(change)
 
@@ -295,9 +315,11 @@ class Index(Saved):
         return self._state.settings.recall if recall is None else _checked_recall(recall)
 
     @staticmethod
-    def _queries(state: Snapshot, given: np.ndarray, threads: int) -> Values:
-        matrix, metric = np.atleast_2d(as_array(given, "queries")), state.settings.metric
-        return as_queries(matrix, borrowed(matrix[:0], metric) if state.blank is None else state.blank, metric, threads)
+    def _queries(state: Snapshot, given: Any, threads: int) -> Values:
+        matrix, metric, blank = as_rows(as_vectors(given, "queries")), state.settings.metric, state.blank
+        if blank is None:
+            blank = matrix if isinstance(matrix, SparseValues) else borrowed(matrix[:0], metric)
+        return as_queries(matrix, blank, metric, threads)
 
     # Changing
 
@@ -348,12 +370,18 @@ class Index(Saved):
     # Looking inside
 
     def get(self, ids: Any) -> Items:
-        """The vectors and metadata of these ids, in their order. One id gives a 1-d vector."""
+        """The vectors and metadata of these ids, in their order. One id gives a 1-d vector.
+
+        Sparse vectors come as the rows of a `csr_array`, even for one id.
+        """
         state = self._state
         rows, blank = state.require(ids), state.blank
         if blank is None:
             return Items(np.empty((0, 0)), None)
-        values = state.values_at(rows, blank.array.dtype).unpacked()
+        stored = state.values_at(rows, blank.array.dtype)
+        if isinstance(stored, SparseValues):
+            return Items(stored.to_scipy(), state.metadata_at(rows))
+        values = stored.unpacked()
         vectors = values.astype(bool) if blank.packed else values.copy()
         return Items(vectors[0] if is_one_id(ids) else vectors, state.metadata_at(rows))
 
@@ -393,7 +421,8 @@ class Index(Saved):
     def _built(self) -> tuple[list[str], list[str]]:
         """The methods, and the types that hold the vectors."""
         segments = self._state.segments
-        types = {"bits" if segment.values.packed else segment.values.array.dtype.name for segment in segments}
+        form = "sparse " * self._state.is_sparse
+        types = {"bits" if segment.values.packed else form + segment.values.array.dtype.name for segment in segments}
         return list(dict.fromkeys(name for segment in segments for name in segment.whole.planner.names)), sorted(types)
 
     def describe(self) -> dict[str, Any]:

@@ -14,16 +14,22 @@ from nearbound.index.ids import IntegerIds, StringIds
 from nearbound.index.searchers import Searcher
 from nearbound.index.segment import Segment
 from nearbound.index.snapshot import Settings, Snapshot
+from nearbound.index.sparse import SparseSearcher
 from nearbound.methods import calibration, graph, lists, partitions, plain, planner, scan, walk
+from nearbound.methods.inverted.lists import InvertedLists
+from nearbound.methods.inverted.plain import SparseScan
 from nearbound.metrics import areas, base, find_metric
 from nearbound.metrics.base import Metric
 from nearbound.stores import codes, grid_frame, nibbles, product_frame
 from nearbound.stores.seals import Seals
+from nearbound.stores.sparse import SparseValues
 from nearbound.stores.values import Values
 
 # The records that a file may name, with their stored fields. Renaming one needs a new format version.
 _RECORDS: dict[type, tuple[str, ...]] = {
     plain.PlainScan: ("values", "metric"),
+    SparseScan: ("values", "metric"),
+    InvertedLists: ("values", "metric"),
     scan.Scan: ("plain", "codes", "bound", "lists"),
     partitions.Partitions: ("exact", "lists"),
     graph.Graph: ("values", "metric", "links"),
@@ -53,6 +59,9 @@ class _Writer:
         return name
 
     def values(self, name: str, values: Values) -> dict:
+        if isinstance(values, SparseValues):
+            parts = {"starts": values.starts, "columns": values.columns, "data": values.array}
+            return {"sparse": [self.array(f"{name}.{part}", array) for part, array in parts.items()], "dim": values.dim}
         return {"block": self.array(name, values.array), "dim": values.dim, "packed": values.packed}
 
     def tree(self, name: str, item: Any) -> Any:
@@ -83,6 +92,7 @@ class _Writer:
     def segment(self, name: str, segment: Segment) -> dict:
         assert segment.live is None
         segment.whole.guard("all")  # or damage would get a fresh checksum
+        is_sparse = isinstance(segment.values, SparseValues)  # checked whole on loading, as its lists need every row
         ids: dict[str, Any]
         if isinstance(segment.ids, StringIds):
             starts, text = segment.ids.encoded()
@@ -93,7 +103,7 @@ class _Writer:
             ids = {"block": self.array(f"{name}.ids", stored)}
         return {
             "values": self.values(f"{name}.values", segment.values),
-            "seals": self.array(f"{name}.seals", segment.values.checksums()),
+            "seals": None if is_sparse else self.array(f"{name}.seals", segment.values.checksums()),
             "ids": ids,
             "metadata": self.table(f"{name}.metadata", segment.metadata),
             "search": self.tree(f"{name}.search", segment.whole.planner),
@@ -133,10 +143,14 @@ def stored_bytes(state: Snapshot) -> int:
     for number, segment in enumerate(state.segments):
         writer.tree(str(number), segment.whole.planner)
     parts = (part for s in state.segments for part in (s.values.array, s.ids, s.metadata, s.live) if part is not None)
-    return sum(part.nbytes for part in (*parts, *writer.arrays.values()))
+    wholes: list[Any] = [segment.whole for segment in state.segments if state.is_sparse]
+    return sum(part.nbytes for part in (*parts, *writer.arrays.values())) + sum(whole.extra_bytes for whole in wholes)
 
 
 def _values(container: Container, entry: dict | None) -> Values | None:
+    if entry and "sparse" in entry:
+        starts, columns, data = (container.arrays[block] for block in entry["sparse"])
+        return SparseValues(starts, columns, data, entry["dim"])
     return Values(container.arrays[entry["block"]], entry["dim"], entry["packed"]) if entry else None
 
 
@@ -171,14 +185,18 @@ def _guard(container: Container, prefix: str, part: str) -> None:
 def _segment(container: Container, entry: dict, metric: Metric, samples: Values | None) -> Segment:
     arrays, values, ids = container.arrays, _values(container, entry["values"]), entry["ids"]
     assert values is not None
-    values.seals, values.damage = Seals.of(arrays[entry["seals"]]), str(container.damaged("vectors"))
     stored: Any
     if "text" in ids:
         stored = StringIds(None, (arrays[ids["starts"]], arrays[ids["text"]]))
     else:
         stored = IntegerIds(arrays[ids["block"]] if "block" in ids else range(ids["first"], ids["first"] + len(values)))
-    guard = cache(partial(_guard, container, entry["values"]["block"].removesuffix("values")))
-    whole = Searcher(_tree(container, entry["search"], {"values": values, "metric": metric}), guard, samples)
+    built = _tree(container, entry["search"], {"values": values, "metric": metric})
+    if isinstance(values, SparseValues):
+        whole: Searcher = SparseSearcher(built.exact)
+    else:
+        values.seals, values.damage = Seals.of(arrays[entry["seals"]]), str(container.damaged("vectors"))
+        guard = cache(partial(_guard, container, entry["values"]["block"].removesuffix("values")))
+        whole = Searcher(built, guard, samples)
     return Segment(whole, stored, cache(partial(_table, container, entry["metadata"])))
 
 

@@ -58,6 +58,10 @@ class Searcher:
         self.guard("graph" if method.name == "graph" else "codes")
         return method
 
+    def some(self, rows: np.ndarray, once: bool = False) -> Any:
+        """A searcher of just these rows, which may be used only `once`."""
+        return SomeRows(self, rows, once)
+
     def nearest(self, queries: Values, k: int, recall: float, threads: int) -> Found:
         method = self._checked(self.planner.choose(k, recall, 1 if _steady.get() else len(queries)))
         rows, distances = batches.nearest(method, queries, k, threads)
@@ -229,7 +233,7 @@ class SomeRows:
 def restricted(whole: Searcher, allowed: np.ndarray) -> Any:
     """The searcher that suits a mask over the rows."""
     hidden = len(allowed) - int(np.count_nonzero(allowed))
-    shown = cache(lambda: SomeRows(whole, np.flatnonzero(allowed).astype(np.int32)))
+    shown = cache(lambda: whole.some(np.flatnonzero(allowed).astype(np.int32)))
     if hidden > _MOST_HIDDEN * len(allowed):
         return shown()
     return MostRows(whole, allowed.take, hidden, rescue=shown) if hidden else whole

@@ -14,11 +14,12 @@ import numpy as np
 from nearbound.index.ids import as_ids, missing_ids
 from nearbound.index.lazy import lazy
 from nearbound.index.neighbors import Neighbors
-from nearbound.index.searchers import Found, MostRows, SomeRows
+from nearbound.index.searchers import Found, MostRows
 from nearbound.index.segment import Segment
 from nearbound.methods.batches import require_room
 from nearbound.methods.planner import EXACT_METHODS
 from nearbound.metrics.base import Metric
+from nearbound.stores.sparse import SparseValues
 from nearbound.stores.values import Values
 
 _ANOTHER_CALL = 4000  # work in Python
@@ -130,9 +131,20 @@ class Snapshot:
     @lazy
     def price(self) -> float:
         """The work of putting them there."""
-        head, dim = self.segments[0].whole.planner, min(self.segments[0].values.dim, 2048)
+        head, dim = self.segments[0].whole.planner, min(self.row_length, 2048)
         cheap = self.settings.recall == 1 or head.can_extend(self.count, head.changed + self.changed)
         return 1e6 + self.count * (2000 + 8 * dim) * (1 if cheap else 12)
+
+    @lazy
+    def is_sparse(self) -> bool:
+        return isinstance(self.blank, SparseValues)
+
+    @lazy
+    def row_length(self) -> int:
+        """How many values a usual row holds."""
+        if self.is_sparse:
+            return 1 + sum(len(segment.values.array) for segment in self.segments) // max(self.firsts[-1], 1)
+        return 1 if self.blank is None else self.blank.dim
 
     @lazy
     def lone_shapes(self) -> tuple[tuple[int, ...], ...]:
@@ -176,6 +188,12 @@ class Snapshot:
         assert self.blank is not None
         if len(self.segments) == 1 and dtype is None:
             return self.segments[0].values[rows]
+        if self.is_sparse:
+            parts: list[Any] = [
+                (segment.values[own], np.flatnonzero(inside)) for segment, inside, own in self._each(rows)
+            ]
+            stacked = SparseValues.stacked([values for values, _ in parts] or [self.blank], dtype)
+            return stacked[np.argsort(np.concatenate([n for _, n in parts]))] if len(parts) > 1 else stacked
         dtype = dtype or np.result_type(
             np.uint8 if self.segments else self.blank.array, *(s.values.array for s in self.segments)
         )
@@ -234,7 +252,7 @@ class Snapshot:
         for segment, (allowed, searcher), rows in zip(self.segments, parts, self.split(listed), strict=True):
             rows = rows if allowed is None else rows[allowed[rows]]
             searchers.append(
-                _except(searcher, rows) if only is None else SomeRows(segment.whole, rows.astype(np.int32), once=True)
+                _except(searcher, rows) if only is None else segment.whole.some(rows.astype(np.int32), once=True)
             )
         return View(list(zip(self.firsts, searchers, strict=False)))
 
