@@ -15,12 +15,8 @@ from numpy.typing import ArrayLike, DTypeLike
 from nearbound.files.saved import Saved, Stored
 from nearbound.index import changes
 from nearbound.index import device as devices
-<<<<<<< Updated upstream
-from nearbound.index.arrays import as_array, as_matrix
-from nearbound.index.duplicates import Duplicates, find_duplicates
-=======
 from nearbound.index.arrays import as_rows, as_vectors, require_matrix
->>>>>>> Stashed changes
+from nearbound.index.duplicates import Duplicates, find_duplicates
 from nearbound.index.ids import as_ids, is_one_id
 from nearbound.index.neighbors import Items, Neighbors
 from nearbound.index.snapshot import Settings, Snapshot
@@ -233,11 +229,7 @@ class Index(Saved):
         recall = recall_of_stored(recall)
         wide, parts = min(k + 1, view.count), []
         order = state.locality_order(own)
-<<<<<<< Updated upstream
-        step = _VALUES_AT_ONCE // (1 if state.blank is None else state.blank.dim)
-=======
         step = max(1, _VALUES_AT_ONCE // state.row_length)
->>>>>>> Stashed changes
         for start in range(0, len(own), step):
             with reporting(None, unless=len(own) <= step):
                 parts.append(view.nearest(state.values_at(own[order[start : start + step]]), wide, recall, workers))
@@ -290,13 +282,8 @@ class Index(Saved):
 
         Up to 2,000 of them are kept, and saved with the index, to calibrate it again whenever it refits.
         """
-<<<<<<< Updated upstream
-        matrix = as_matrix(queries, "queries")
-        if not len(matrix) or self._state.blank is None:
-=======
         matrix = require_matrix(as_vectors(queries, "queries"), "queries")
-        if not len(matrix) or self.dim is None:
->>>>>>> Stashed changes
+        if not len(matrix) or self._state.blank is None:
             raise ValueError("calibrate needs at least one query, and an index that has held vectors.")
 
         def change(state: Snapshot, threads: int) -> Snapshot:
