@@ -27,7 +27,8 @@ def read_delimited(source: Source) -> Table:
     csv.field_size_limit(max(csv.field_size_limit(), len(head)))
     possible = _SEPARATORS if source.spaces else _SEPARATORS.replace(" ", "")
     samples = {separator: _sample(head, separator) for separator in possible if separator in head or separator == ","}
-    separator = max(samples, key=lambda separator: _fit(samples[separator])) if len(samples) > 1 else ","
+    fit = _evenness if source.prose else _fit
+    separator = max(samples, key=lambda separator: fit(samples[separator])) if len(samples) > 1 else ","
     rows, spaced = samples[separator], separator == " "
 
     promised = _word2vec_count(rows) if spaced else None
@@ -48,6 +49,7 @@ def read_delimited(source: Source) -> Table:
         data, separator = _spaces_to_tabs(data, width), "\t"
     columns, lines = _parse(data, separator, not spaced, layout.start, width)
     table = layout.table(columns, lines, decimal)
+    table.separator = None if spaced else separator
     if promised is not None:
         table.id_column = 0
         if promised != len(table.cells):
@@ -62,10 +64,17 @@ def _sample(head: str, separator: str) -> list[Row]:
     return list(islice(rows if separator == " " else csv.reader(lines, delimiter=separator), SAMPLE_ROWS))
 
 
-def _fit(rows: list[Row]) -> tuple[bool, int]:
+def _fit(rows: list[Row]) -> tuple[float, int]:
     """The right separator splits the rows, and leaves the most digits in cells that are numbers."""
     digits = sum(len(re.findall(r"\d", cell)) for row in rows[-8:] for cell in row if is_number(cell))
     return usual_width(rows[-8:]) > 1, digits
+
+
+def _evenness(rows: list[Row]) -> tuple[float, int]:
+    """The right separator gives the header and the other rows one width. Without such a one, there is one column."""
+    widths = [len(row) for row in rows if any(row)] or [0]
+    usual = max(widths, key=widths.count)
+    return widths.count(usual) / len(widths) * (1 if usual > 1 else 0.7), usual
 
 
 def _word2vec_count(rows: list[Row]) -> int | None:

@@ -22,6 +22,7 @@ class Source:
     dataset: str | None = None  # the array or sheet, in a file that holds several
     queries: bool = False  # which half of a file that holds both data and queries
     spaces: bool = True  # whether spaces may set columns apart
+    prose: bool = False  # whether the table is read for its texts, so that numbers say nothing about its separator
 
     def text(self) -> bytearray:
         """The file as UTF-8, with every line ending in a line feed."""
@@ -70,6 +71,7 @@ class Table:
     id_column: int | None = None  # set where the format itself says so
     index_columns: Sequence[str] = ()  # written by pandas
     notes: list[str] = field(default_factory=list)
+    separator: str | None = None  # of a text table whose cells may be quoted
 
     def place(self, row: int, column: int) -> str:
         name = self.cells.field(column).name
