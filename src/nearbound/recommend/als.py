@@ -27,7 +27,7 @@ def settled(settings: Settings, likes: Lists) -> Settings:
     chance = math.sqrt(count / np.count_nonzero(likes.lengths)) + math.sqrt(count / likes.width)
     return settings._replace(
         iterations=settings.iterations or 15,
-        regularization=settings.regularization or 0.55 * (1 + settings.alpha) * chance,
+        regularization=settings.regularization or 0.6 * (1 + settings.alpha) * chance,
     )
 
 

@@ -7,10 +7,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nearbound.files.ratings import item_column
+from nearbound.files.roles import item_columns
 from nearbound.files.source import listing
 from nearbound.index.ids import as_ids, require_distinct
 from nearbound.index.metadata import as_table
+
+
+def _holds_ids(index: Any) -> bool:
+    """Whether a pandas index is more than row numbers."""
+    return index.name is not None or index.dtype.kind not in "iu"
 
 
 def _table(given: Any) -> pa.Table | None:
@@ -21,9 +26,8 @@ def _table(given: Any) -> pa.Table | None:
         return as_table(
             given, max((len(cells) for cells in given.values() if hasattr(cells, "__len__")), default=0), False
         )
-    if hasattr(given, "reset_index") and item_column(list(map(str, given.columns))) is None:  # pandas
-        if given.index.name is not None or given.index.dtype.kind not in "iu":
-            given = given.rename_axis("id").reset_index()
+    if hasattr(given, "reset_index") and "id" not in given.columns and _holds_ids(given.index):  # pandas
+        given = given.rename_axis("id").reset_index()
     return as_table(given, len(given) if hasattr(given, "__len__") else 0, False)
 
 
@@ -31,20 +35,22 @@ def lined_up(given: Any, items: np.ndarray, log_column: object) -> pa.Table | No
     """A row for each item, null where it has none. `log_column` names the log's items, if it has a name."""
     if given is None or (table := _table(given)) is None:
         return None
-    names = table.column_names
-    named = item_column(names, log_column)
-    keys, wanted = table.column(named or 0), pa.array(items)
-    way_out = f"Name the column of item ids 'id'. The columns are: {listing(names, 20)}."
-    if pa.types.is_nested(keys.type):
-        raise ValueError(f"item_metadata has no column of item ids. {way_out}")
-    rows = pc.index_in(*(ids.cast(pa.large_string()) for ids in (wanted, keys)))
-    if len(rows) - rows.null_count <= (len(table) // 2 if named is None and 2 * rows.null_count > len(rows) else 0):
+    names, wanted = table.column_names, pa.array(items).cast(pa.large_string())
+    named = item_columns(names, log_column or "id")
+    # As text, so that 7 in the log meets "7" in the table.
+    keys = {
+        n: table.column(n).cast(pa.large_string()) for n in named or [0] if not pa.types.is_nested(table.field(n).type)
+    }
+    rows = {n: pc.index_in(wanted, ids) for n, ids in keys.items()}
+    best = min(rows, key=lambda n: rows[n].null_count, default=None)
+    # A column that no name vouches for could be years or prices, a few of which equal ids by chance.
+    if best is None or len(items) - rows[best].null_count <= (0 if named else min(len(table), len(items)) // 2):
         raise ValueError(
-            f"Column {names[named or 0]!r} of the items' metadata does not hold the log's items, such as "
-            f"{wanted[0].as_py()!r}. {way_out}"
+            f"No column of the items' metadata holds the log's items, such as {items[:1].tolist()[0]!r}. "
+            f"Name the one that should 'id'. The columns are: {listing(names, 20)}."
         )
     try:
-        require_distinct(as_ids(keys.cast(pa.large_string()), "the ids"))
+        require_distinct(as_ids(keys[best], "the ids"))
     except (TypeError, ValueError) as error:
-        raise ValueError(f"In column {names[named or 0]!r} of the items' metadata: {error}") from None
-    return table.remove_column(named or 0).take(rows) if len(names) > 1 else None
+        raise ValueError(f"In column {names[best]!r} of the items' metadata: {error}") from None
+    return table.remove_column(best).take(rows[best]) if len(names) > 1 else None

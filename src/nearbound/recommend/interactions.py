@@ -35,10 +35,15 @@ class Lists:
     def take(self, users: np.ndarray) -> "Lists":
         lengths = self.starts[users + 1] - self.starts[users]
         starts = np.concatenate([[0], lengths.cumsum()])
+        if starts[-1] > MAX_ROWS:
+            raise ValueError(
+                f"These users have {starts[-1]:,} items, and the limit is {MAX_ROWS:,}. Pass fewer at a time."
+            )
         if len(users) and (users[1:] - users[:-1] == 1).all():
             entries: Any = slice(self.starts[users[0]], self.starts[users[-1] + 1])
         else:
-            entries = np.repeat(self.starts[users] - starts[:-1], lengths) + np.arange(starts[-1])
+            entries = np.repeat((self.starts[users] - starts[:-1]).astype(np.int32), lengths)
+            entries += np.arange(starts[-1], dtype=np.int32)
         return Lists(starts, self.items[entries], self.strengths[entries], self.width)
 
     def where(self, kept: np.ndarray) -> "Lists":
@@ -217,7 +222,7 @@ def merged(
     elif not _ascends(keys):
         order = stable_order(keys)
         keys, weights, times = (None if column is None else column[order] for column in (keys, weights, times))
-    weights = np.ones(len(keys), np.float32) if weights is None else weights
+    weights = np.broadcast_to(1.0, len(keys)) if weights is None else weights
     if not (new := keys[1:] != keys[:-1]).all():
         firsts = np.flatnonzero(np.concatenate([[True], new]))
         rows, newest = np.arange(len(keys)), None if times is None else np.maximum.reduceat(times, firsts)

@@ -20,14 +20,14 @@ from nearbound.recommend.kernels.skipgram import (
 from nearbound.recommend.settings import Learned, Settings
 from nearbound.runtime.jit import aligned_zeros, frozen
 from nearbound.runtime.progress import report
-from nearbound.runtime.threads import run_jobs
+from nearbound.runtime.threads import run_jobs, run_slices
 
 # word2vec's own settings
 FIRST_RATE, LAST_RATE = 0.025, 0.0001
 NOISE_POWER = 0.75
 THINNING = 1e-3  # items with more than about this share of the likes are skipped at random
 
-_POPULARITY = 0.6  # a little under NOISE_POWER, since thinning has flattened the contexts too
+POPULARITY = 0.6  # a little under NOISE_POWER, since thinning has flattened the contexts too
 _MOST_BLOCKS, _SHARDS = 16, 16
 _FEWEST_IN_A_BLOCK = 256  # items, so that a block is a fair sample of them
 _PAIRS_IN_A_STRETCH = 2**22
@@ -114,12 +114,9 @@ def train(likes: Lists, times: np.ndarray | None, settings: Settings, threads: i
         trainer.learn(done % trainer.stretches, rates[done])
     report("Training", 1, 1)
     centres, contexts = (side[:, : settings.factors] for side in trainer.weights[2:])
-    return learned(centres, contexts, likes, settings, threads)
-
-
-def learned(centres: np.ndarray, contexts: np.ndarray, likes: Lists, settings: Settings, threads: int) -> Learned:
-    """Skip-gram learns how much likelier a context is than noise, so a score adds the noise's popularity back."""
-    scoring = np.column_stack([contexts, _POPULARITY * np.log(likes.popularity)]).astype(np.float32)
+    del trainer
+    # Skip-gram learns how much likelier a context is than noise, so a score adds the noise's popularity back.
+    scoring = np.column_stack([contexts, (POPULARITY * np.log(likes.popularity)).astype(np.float32)])
     return Learned(centres, scoring, Tastes(centres, settings, threads).of(likes))
 
 
@@ -127,11 +124,17 @@ class Tastes:
     """A user is the mean of their liked items' vectors, followed by a 1 that meets each item's popularity."""
 
     def __init__(self, item_vectors: np.ndarray, settings: Settings, threads: int) -> None:
-        self._items = np.column_stack([item_vectors, np.ones(len(item_vectors), np.float32)])
+        self._items, self._threads = np.column_stack([item_vectors, np.ones(len(item_vectors), np.float32)]), threads
 
     def of(self, likes: Lists) -> np.ndarray:
-        sums = likes.matrix() @ self._items
-        return sums / sums[:, -1:].clip(min=1e-30)
+        means = np.empty((len(likes), self._items.shape[1]), np.float32)
+
+        def average(users: slice) -> None:
+            sums = likes.take(np.arange(users.start, users.stop)).matrix() @ self._items
+            np.divide(sums, sums[:, -1:].clip(min=1e-30), out=means[users])
+
+        run_slices(average, len(likes), 4096, self._threads)
+        return means
 
     def shares(self, likes: Lists, target: np.ndarray) -> np.ndarray:
         """What each of one user's likes adds to the score of the item whose scoring vector is `target`."""

@@ -1,6 +1,6 @@
 """A fitted recommender's state, which never changes: how it is made from a log, stored and read."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,12 +13,13 @@ from nearbound.index.lazy import lazy
 from nearbound.recommend import als, item2vec
 from nearbound.recommend.feedback import Feedback, least_liked
 from nearbound.recommend.interactions import Coded, Lists, Log, merged
-from nearbound.recommend.ranking import Ranker
+from nearbound.recommend.ranking import Established, Ranker
 from nearbound.recommend.settings import Settings
 from nearbound.runtime.jit import frozen
 from nearbound.runtime.threads import thread_count
 
 _INDEXES = ("items", "scoring", "users")
+_FEWEST_LIKES, _FEWEST_ESTABLISHED = 5, 200  # 5 is the least count that word2vec keeps
 _SEEN = ("starts", "items", "strengths")
 _UNKNOWN = {
     "user": "is not in the log that the model learned from. For a new user, give their history",
@@ -57,10 +58,7 @@ class Model:
         if not (liked := likes.popularity > 0).all():
             rows, ids = np.where(liked, liked.cumsum() - 1, -1), ids[liked]
             seen, likes = seen.renumbered(rows, len(ids)), likes.renumbered(rows, len(ids))
-        if metadata is not None:
-            from nearbound.recommend.catalog import lined_up
-
-            metadata = lined_up(metadata, ids, log.items_name)
+        metadata = _lined_up(metadata, ids, log.items_name)
 
         if settings.method == "als":
             settings = als.settled(settings, likes)
@@ -70,15 +68,30 @@ class Model:
             learned = item2vec.train(likes, times, settings, thread_count(threads))
         average = (learned.users.sum(axis=0, dtype=np.float64) / np.count_nonzero(likes.lengths)).astype(np.float32)
         learned.users[likes.lengths == 0] = average
-        shared: dict[str, Any] = {"threads": threads, "seed": settings.seed}
-        items = Index(learned.items, "cosine", ids, metadata, **shared)
-        scoring = Index(learned.scoring, "dot", ids, metadata, **shared)
-        users = Index(learned.users, "dot", log.users.ids, method="plain", **shared)
+        items, scoring = _item_indexes(learned.items, learned.scoring, ids, metadata, threads)
+        users = Index(learned.users, "dot", log.users.ids, method="plain", threads=threads)
         return cls(settings, feedback, items, scoring, users, frozen(average), lambda: seen, threads)
+
+    def described(self, metadata: Any) -> "Model":
+        ids, vectors = self.items.ids, (vectors_of(self.items), vectors_of(self.scoring))
+        items, scoring = _item_indexes(*vectors, ids, _lined_up(metadata, ids, None), self.threads)
+        return replace(self, items=items, scoring=scoring)
 
     @lazy
     def seen(self) -> Lists:
         return self.read_seen()
+
+    @lazy
+    def popularity(self) -> np.ndarray:
+        return self.seen.likes().popularity
+
+    @lazy
+    def established(self) -> Established | None:
+        """Skip-gram scatters rarely liked items at random, and where they are many some land beside any item."""
+        if self.settings.method != "item2vec":
+            return None
+        mask = self.popularity >= _FEWEST_LIKES
+        return Established(self.items, mask) if _FEWEST_ESTABLISHED <= np.count_nonzero(mask) < len(mask) else None
 
     @lazy
     def ranker(self) -> Ranker:
@@ -136,6 +149,18 @@ class Model:
             Index._read(container, manifest[name], threads, f"{prefix}{name}.") for name in _INDEXES
         )
         return cls(settings, feedback, items, scoring, users, checked("average"), read_seen, threads)
+
+
+def _lined_up(metadata: Any, ids: np.ndarray, log_column: object) -> Any:
+    if metadata is None:
+        return None
+    from nearbound.recommend.catalog import lined_up  # it imports PyArrow
+
+    return lined_up(metadata, ids, log_column)
+
+
+def _item_indexes(items: Any, scoring: Any, ids: np.ndarray, metadata: Any, threads: int | None) -> tuple[Index, Index]:
+    return Index(items, "cosine", ids, metadata, threads=threads), Index(scoring, "dot", ids, metadata, threads=threads)
 
 
 def read_settings(container: Any, fields: dict) -> Settings:

@@ -7,12 +7,13 @@ import numpy as np
 
 from nearbound.collectors import Nearest
 from nearbound.index.ids import as_ids
-from nearbound.index.index import Index
+from nearbound.index.index import Index, drop_own
 from nearbound.index.lazy import lazy
 from nearbound.index.neighbors import Neighbors
+from nearbound.index.searchers import restricted
 from nearbound.index.snapshot import Snapshot
 from nearbound.index.vectors import whole_number
-from nearbound.methods.batches import require_room
+from nearbound.methods.batches import Found, require_room
 from nearbound.methods.scan import Scan
 from nearbound.recommend.interactions import Lists
 from nearbound.recommend.kernels.unseen import mark_hidden, scan_unhidden
@@ -40,6 +41,22 @@ class Allowed(NamedTuple):
                 listed = np.isin(np.arange(state.count), state.find(as_ids(given, name), name))
                 allowed = allowed & (listed if name == "only" else ~listed)
         return allowed
+
+
+class Established:
+    """Finds similar items among those in a mask only."""
+
+    def __init__(self, index: Index, mask: np.ndarray) -> None:
+        self._state, self._mask = index._searchable(), mask
+        self._searcher = restricted(self._state.segments[0].whole, mask)
+
+    def similar(self, rows: np.ndarray, k: int, allowed: Allowed, threads: int) -> Found | None:
+        """None where the filters leave too few of them."""
+        mask, state = allowed.mask(self._state), self._state
+        searcher = self._searcher if mask is None else restricted(state.segments[0].whole, mask & self._mask)
+        if searcher.count <= whole_number(k, "k", 1):
+            return None
+        return drop_own(*searcher.nearest(state.values_at(rows), k + 1, 1.0, threads), rows, k)
 
 
 class Ranker:

@@ -1,6 +1,6 @@
 """Learns vectors for items and users from a log, and recommends with them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator, Mapping
 from itertools import chain
 from typing import Any, Self
 
@@ -51,7 +51,7 @@ class Recommender(Saved):
         feedback: str = "auto",
         min_rating: float | None = None,
         regularization: float | None = None,
-        alpha: float = 2.0,
+        alpha: float = 3.0,
         window: int = 5,
         negatives: int = 5,
         threads: int | None = None,
@@ -76,6 +76,10 @@ class Recommender(Saved):
         self._fitted = Model.fit(Log.of(users, items, weights, times), item_metadata, self._settings, self._threads)
         return self
 
+    def set_item_metadata(self, item_metadata: Any) -> None:
+        """Replace the items' metadata, as when prices or stock change, without learning again."""
+        self._fitted = self._model.described(item_metadata)
+
     @property
     def _model(self) -> Model:
         if self._fitted is None:
@@ -87,12 +91,17 @@ class Recommender(Saved):
     def similar(
         self, item: Any = None, k: int = 10, where: Any = None, only: Any = None, exclude: Any = None
     ) -> Neighbors:
-        """The k items most like one item, each of a list, or each of `items`, by cosine. See `Index.similar`."""
+        """The k items most like one item, each of a list, or each of `items`, by cosine. See `Index.similar`.
+
+        Item2Vec lists no item with fewer than 5 likes, provided that 200 have more and over k of those are allowed.
+        """
         model = self._model
-        if item is not None:
-            item = list(item) if isinstance(item, Iterable) and not hasattr(item, "__len__") else item
-            model.require("item", item)
-        return model.items.similar(item, k, where, only, exclude)
+        rows = np.arange(len(model.items)) if item is None else model.require("item", item)
+        allowed = Allowed(*(list(given) if isinstance(given, Iterator) else given for given in (where, only, exclude)))
+        state, line = model.items._state, 0 if is_one_id(item) else slice(None)
+        if found := model.established and model.established.similar(rows, k, allowed, thread_count(self._threads)):
+            return state.neighbors(found[0][line], found[1][line])
+        return model.items.similar(state.ids_at(rows)[line], k, *allowed)
 
     def recommend(
         self,
@@ -175,7 +184,7 @@ class Recommender(Saved):
                 "No user that the model knows likes a new item in these rows, so there is nothing to score."
             )
         wanted, seen, tastes = wanted.take(scored), model.seen.take(rows[scored]), vectors_of(model.users, rows[scored])
-        popular = Ranker(Index(model.seen.likes().popularity[:, None].astype(np.float64), "dot", threads=threads))
+        popular = Ranker(Index(model.popularity[:, None].astype(np.float64), "dot", threads=threads))
         ours = recall_and_ndcg(model.ranker.best(tastes, seen, k, Allowed(), threads), wanted, k)
         theirs = recall_and_ndcg(popular.best(np.ones((len(seen), 1)), seen, k, Allowed(), threads), wanted, k)
         return Evaluation(*ours, *theirs, k, len(scored))

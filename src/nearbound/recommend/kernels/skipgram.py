@@ -108,13 +108,15 @@ def _learn(code: Code, weights: Any, pairs: Pointer, noise: Pointer, rate: Value
         for target in targets(later):
             prefetch(weights.contexts.row(target), parts)
 
-        place, items = weights.centres.row(pairs.row(pair)[0]), targets(pair)
+        own, items = pairs.row(pair)[0], targets(pair)
+        place = weights.centres.row(own)
         centre, rows = load(place, parts), [weights.contexts.row(item) for item in items]
         sums = [products(centre, load(row, parts)) for row in rows]
         scores = lane_totals(sums + [code.constant(0, F32, LANES)] * (lanes - count))
         steps, moved = (labels - _sigmoid(scores)) * rate.to(F32), centre
         for n, row in enumerate(rows):
-            step = items[n].equals(items[0]).choose(0, steps[n]) if n else steps[n]  # a context is not its own negative
+            # Neither item of a pair is its negative. In a small catalogue the centre would push its partners away.
+            step = (items[n].equals(items[0]) | items[n].equals(own)).choose(0, steps[n]) if n else steps[n]
             context = load(row, parts)
             moved = plus(moved, step, context)
             store(row, plus(context, step, centre))
