@@ -1,6 +1,7 @@
 """Projections on the axes that hold most of the data: PCA and truncated SVD."""
 
 import copy
+from collections.abc import Iterable
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
@@ -10,11 +11,12 @@ from sklearn.utils.validation import check_is_fitted
 from nearbound.index.vectors import whole_number
 from nearbound.reduce.base import Transformer, linear_map
 from nearbound.runtime.jit import frozen
+from nearbound.runtime.progress import reporting
 from nearbound.transforms.linear import spectrum
 from nearbound.transforms.maps.base import Map, as_floats, float_type, is_sparse, require_finite
 from nearbound.transforms.maps.moments import Moments, mean_of
 
-_WIDEST_SCATTER = 4096  # columns; past this, solving takes many seconds that Ctrl-C cannot cut short
+WIDEST_SCATTER = 4096  # columns; past this, solving takes many seconds that Ctrl-C cannot cut short
 _WIDEST_SPARSE_SCATTER = 1024
 
 
@@ -33,24 +35,40 @@ class _Axes(Transformer):
     def _fit(self, X: Any, y: Any) -> Map:
         (rows, columns), count = X.shape, self._wanted(X.shape)
         vars(self).pop("_moments", None)
-        widest = _WIDEST_SPARSE_SCATTER if is_sparse(X) else _WIDEST_SCATTER
+        widest = _WIDEST_SPARSE_SCATTER if is_sparse(X) else WIDEST_SCATTER
         if columns <= min(widest, max(256, 4 * rows)):
             return self._from_moments(X, Moments.of(X, self._workers, self.normalize))
         require_finite(X, "X", self._workers)
         self._require_room(columns, count)
         return self._from_wide(X, count)
 
-    def partial_fit(self, X: Any, y: Any = None) -> Self:
-        """Add rows to those seen so far, and refit. The first batch needs at least n_components rows."""
-        fitted = self.__sklearn_is_fitted__()
-        if fitted and not hasattr(self, "_moments"):
-            raise ValueError(f"This {type(self).__name__} was loaded, cut or fitted on wide data, so it cannot go on.")
-        rows = self._rows(X, reset=not fitted)
-        if rows.shape[1] > _WIDEST_SCATTER:
-            raise ValueError(f"partial_fit takes at most {_WIDEST_SCATTER:,} columns, not {rows.shape[1]:,}. Use fit.")
-        moments = Moments.of(rows, self._workers, self.normalize)
-        self.map_ = self._from_moments(rows, self._moments + moments if fitted else moments)
+    def fit_batches(self, batches: Iterable[Any]) -> Self:
+        """Fit on all the rows of some matrices, with only one of them in memory at a time."""
+        with self._unchanged_on_failure():
+            self._add(batches, None)
         return self
+
+    def partial_fit(self, X: Any, y: Any = None) -> Self:
+        """Add rows to those seen so far, and solve again. The first batch needs at least n_components rows."""
+        if self.__sklearn_is_fitted__() and not hasattr(self, "_moments"):
+            raise ValueError(f"This {type(self).__name__} was loaded, cut or fitted on wide data, so it cannot go on.")
+        with self._unchanged_on_failure():
+            self._add([X], getattr(self, "_moments", None))
+        return self
+
+    def _add(self, batches: Iterable[Any], seen: Moments | None) -> None:
+        for batch in batches:
+            rows = self._rows(batch, reset=seen is None)
+            if rows.shape[1] > WIDEST_SCATTER:
+                raise ValueError(
+                    f"Batches may have at most {WIDEST_SCATTER:,} columns, not {rows.shape[1]:,}. Use fit."
+                )
+            with reporting(None):
+                moments = Moments.of(rows, self._workers, self.normalize)
+            seen = moments if seen is None else seen + moments
+        if seen is None:
+            raise ValueError("There are no batches to fit on.")
+        self.map_ = self._from_moments(rows, seen)
 
     def _share(self) -> float | None:
         """n_components, if it is a share of the variance."""

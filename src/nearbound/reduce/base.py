@@ -1,5 +1,7 @@
 """The one convention of all reducers: how they take input, check settings, and are saved."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from numbers import Integral
 from typing import Any, ClassVar, Self
@@ -60,6 +62,20 @@ class Reducer(BaseEstimator, Saved):
             X = as_matrix(X, "X")
         X = validate_data(self, X, reset=reset, accept_sparse="csr", ensure_all_finite=False)
         return as_csr(X) if is_sparse(X) else X
+
+    @contextmanager
+    def _unchanged_on_failure(self) -> Iterator[None]:
+        before = dict(vars(self))
+        vars(self).pop("table_", None)  # the command line's note of the columns that it was fitted on
+        try:
+            yield
+        except BaseException:
+            self.__dict__ = before
+            raise
+
+    @property
+    def _workers(self) -> int:
+        return thread_count(self.threads)
 
     def _seed(self) -> int:
         if isinstance(self.random_state, Integral) and not 0 <= int(self.random_state) < 2**32:
@@ -138,15 +154,11 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Reducer):
 
     def _fitting(self, X: Any, y: Any, check: bool) -> Any:
         """Fit, and return the rows as the map takes them."""
-        before = dict(vars(self))
-        try:
+        with self._unchanged_on_failure():
             rows = self._rows(X, reset=True)
             if check:
                 require_finite(rows, "X", self._workers)
             self.map_ = self._fit(rows, y)
-        except BaseException:  # a failed fit leaves the reducer as it was
-            self.__dict__ = before
-            raise
         return rows
 
     def transform(self, X: Any) -> Any:
@@ -154,10 +166,6 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Reducer):
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
         return self.map_.apply(self._rows(X, reset=False), self._workers)
-
-    @property
-    def _workers(self) -> int:
-        return thread_count(self.threads)
 
     @property
     def n_components_(self) -> int:

@@ -1,5 +1,6 @@
 """Reducers that keep fewer rows."""
 
+from collections.abc import Callable, Iterable
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -9,9 +10,12 @@ from sklearn.utils import _safe_indexing
 from nearbound.index.vectors import whole_number
 from nearbound.reduce.base import Reducer
 from nearbound.reduce.labels import as_labels
-from nearbound.runtime.threads import run_slices, thread_count
+from nearbound.runtime.threads import run_slices
 from nearbound.transforms.maps.base import VALUES_AT_ONCE, is_sparse, require_finite
 from nearbound.transforms.maps.moments import mean_of
+
+Parts = Callable[[], Iterable[Any]]  # gives the rows from the start, a matrix at a time
+Weighted = tuple[np.ndarray, np.ndarray]  # row numbers and their weights
 
 
 class Sampler(Reducer):
@@ -24,19 +28,23 @@ class Sampler(Reducer):
 
     n_rows: Any
 
-    def _choose(self, X: Any, y: Any, count: int, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    def _choose(self, parts: Parts, total: int, y: Any, count: int, random: np.random.Generator) -> Weighted:
         raise NotImplementedError
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Choose among (n, dim) rows, dense or sparse."""
-        rows = self._rows(X, reset=True)
-        require_finite(rows, "X", thread_count(self.threads))
-        total, count = rows.shape[0], self.n_rows
+        with self._unchanged_on_failure():
+            rows = self._rows(X, reset=True)
+            require_finite(rows, "X", self._workers)
+            return self._choose_among(lambda: [rows], rows.shape[0], y)
+
+    def _choose_among(self, parts: Parts, total: int, y: Any) -> Self:
+        count = self.n_rows
         if isinstance(count, Real) and not isinstance(count, Integral) and 0 < count <= 1:
             count = max(1, round(total * float(count)))
         if (count := whole_number(count, "n_rows", 1)) > total:
             raise ValueError(f"n_rows={count} is more than the data has, with {total:,} sample(s).")
-        chosen, weights = self._choose(rows, y, count, np.random.default_rng(self._seed()))
+        chosen, weights = self._choose(parts, total, y, count, np.random.default_rng(self._seed()))
         order = chosen.argsort()
         self.rows_, self.weights_ = chosen[order], weights[order]
         return self
@@ -76,8 +84,7 @@ class Sample(Sampler):
     ) -> None:
         self.n_rows, self.stratify, self.random_state, self.threads = n_rows, stratify, random_state, threads
 
-    def _choose(self, X: Any, y: Any, count: int, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        total = X.shape[0]
+    def _choose(self, parts: Parts, total: int, y: Any, count: int, random: np.random.Generator) -> Weighted:
         if not self.stratify:
             return random.choice(total, count, replace=False), np.full(count, total / count)
         classes = as_labels(y, total, "A stratified Sample", classes=True).values
@@ -99,6 +106,18 @@ class Sample(Sampler):
         return tags
 
 
+def _squared_distances(X: Any, centre: Any, threads: int) -> np.ndarray:
+    if is_sparse(X):
+        own = np.asarray(X.astype(np.float64).power(2).sum(axis=1)).ravel()
+        return np.maximum(own - 2 * (X @ centre) + centre @ centre, 0)
+
+    def squares(part: slice) -> np.ndarray:
+        centred = X[part] - centre
+        return np.einsum("ij,ij->i", centred, centred)
+
+    return np.concatenate(run_slices(squares, len(X), VALUES_AT_ONCE // 8 // X.shape[1], threads))
+
+
 class Coreset(Sampler):
     """A weighted sample whose k-means cost estimates the whole data's without bias, for any centres.
 
@@ -114,19 +133,9 @@ class Coreset(Sampler):
     def __init__(self, n_rows: Any = 0.1, *, random_state: Any = 0, threads: int | None = None) -> None:
         self.n_rows, self.random_state, self.threads = n_rows, random_state, threads
 
-    def _choose(self, X: Any, y: Any, count: int, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        total, threads = X.shape[0], thread_count(self.threads)
-        mean = mean_of(X, threads)
-
-        def squares_of(part: slice) -> np.ndarray:
-            centred = X[part] - mean
-            return np.einsum("ij,ij->i", centred, centred)
-
-        if is_sparse(X):
-            own = np.asarray(X.astype(np.float64).power(2).sum(axis=1)).ravel()
-            squares = np.maximum(own - 2 * (X @ mean) + mean @ mean, 0)
-        else:
-            squares = np.concatenate(run_slices(squares_of, total, VALUES_AT_ONCE // 8 // X.shape[1], threads))
+    def _choose(self, parts: Parts, total: int, y: Any, count: int, random: np.random.Generator) -> Weighted:
+        mean = sum(mean_of(part, self._workers) * (part.shape[0] / total) for part in parts())
+        squares = np.concatenate([_squared_distances(part, mean, self._workers) for part in parts()])
         chances = _inclusion(1 / total + squares / (squares.sum() or 1), count, 1)
         # Evenly spaced marks along the shuffled chances pick exactly `count` rows, each with its own chance.
         order = random.permutation(total)

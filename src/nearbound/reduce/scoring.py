@@ -35,7 +35,7 @@ def _bytes_per_row(rows: Any) -> float:
     return math.ceil(rows.shape[1] / 8) if rows.dtype == bool else rows.shape[1] * rows.dtype.itemsize
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Score:
     """What a reducer keeps and costs. A figure that does not apply is None."""
 

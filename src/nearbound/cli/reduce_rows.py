@@ -1,0 +1,221 @@
+"""The rows that `reduce` reads, whole or a batch at a time, and the files that it writes them to."""
+
+import itertools
+import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+import nearbound
+from nearbound.cli import inputs, results, saved, where
+from nearbound.cli.options import Columns, Reading
+from nearbound.cli.terminal import counted, note, progress_bars
+from nearbound.cli.texts import TextInput
+from nearbound.files.ids import as_kind
+from nearbound.files.output import writing
+from nearbound.files.replacing import replacing
+from nearbound.files.streams import STREAMED, Stream, can_stream
+from nearbound.files.template import Template
+from nearbound.files.vectors import read_vectors
+from nearbound.runtime.progress import report, reporting
+from nearbound.transforms.maps.base import is_sparse
+
+_STREAMED_FROM = 2**27  # bytes in a file
+_VALUES_AT_ONCE = 2**24
+_SHOWN_COLUMNS, _SHOWN_ROWS = 8, 20
+
+
+class Batch(NamedTuple):
+    values: Any
+    ids: pa.Array | None = None
+    metadata: pa.Table | None = None
+
+    def take(self, rows: Any) -> "Batch":
+        """The rows of a slice, or those with these numbers."""
+        others = (p if p is None else p[rows] if isinstance(rows, slice) else p.take(rows) for p in self[1:])
+        return Batch(self.values[rows], *others)
+
+
+@dataclass
+class Rows:
+    source: Batch | Stream
+    template: Template | None = None  # of a file of vectors
+    terms: Any = None  # the columns' names, where the rows stand for texts
+    index: Any = None  # the saved index that they came from
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        source = self.source
+        return (source.rows, source.dim) if isinstance(source, Stream) else source.values.shape
+
+    def batches(self, stage: str, width: int = 1) -> Iterator[tuple[int, Batch]]:
+        """Each batch and its first row's number. `width` is that of what will be made from a row."""
+        source, first, (count, dim) = self.source, 0, self.shape
+        narrow = isinstance(source, Batch) and is_sparse(source.values)
+        size = max(1, _VALUES_AT_ONCE // (width if narrow else max(width, dim)))
+        if isinstance(source, Stream):
+            parts: Iterable[Batch] = (Batch(each.values, each.ids, each.metadata) for each in source.batches(size))
+        else:
+            parts = (source.take(slice(start, start + size)) for start in range(0, count, size))
+        for part in parts:
+            report(stage, first, count)
+            yield first, part
+            first += part.values.shape[0]
+
+    def labels(self, column: str | None) -> np.ndarray | None:
+        if column is None:
+            return None
+        parts = []
+        for _, batch in self.batches("Reading labels"):
+            table = inputs.NO_COLUMNS.empty_table() if batch.metadata is None else batch.metadata
+            parts += table[where.column_name(table.schema, column, "--labels")].chunks
+        return pa.chunked_array(parts).to_numpy()
+
+    def sample(self, count: int, labels: np.ndarray | None, seed: int) -> tuple[Any, np.ndarray | None]:
+        """The values and labels of up to `count` random rows."""
+        total = self.shape[0]
+        if count >= total and isinstance(self.source, Batch):
+            return self.source.values, labels
+        picks = np.sort(np.random.default_rng(seed).choice(total, min(count, total), replace=False))
+        if isinstance(self.source, Batch):
+            values = self.source.values[picks]
+        else:
+            values = np.concatenate([batch.values for _, batch in self.chosen(picks, "Sampling")])
+        return values, None if labels is None else labels[picks]
+
+    def chosen(self, picks: np.ndarray, stage: str) -> Iterator[tuple[slice, Batch]]:
+        """The rows with these rising numbers, and where among the numbers each batch lies."""
+        for first, batch in self.batches(stage, self.shape[1]):
+            low, high = np.searchsorted(picks, [first, first + batch.values.shape[0]])
+            if low < high:
+                yield slice(low, high), batch.take(picks[low:high] - first)
+
+
+def _read_saved(path: Path, threads: int | None) -> Rows:
+    index = nearbound.load(path, threads=threads)
+    if not hasattr(index, "get"):
+        advice = " To apply it, give the data as FILE and this as --using." * hasattr(index, "map_")
+        raise ValueError(f"{path} holds a {type(index).__name__}, not rows to reduce.{advice}")
+    if not len(index):
+        raise ValueError(f"{path} holds no rows.")
+    items, ids = index.get(index.ids), pa.array(index.ids)
+    if isinstance(index, nearbound.Index):
+        template = None if hasattr(index, "reducer") else inputs.Recipe.of(index).template
+        return Rows(Batch(items.vectors, ids, items.metadata), template, index=index)
+    return Rows(Batch(index.vectors, ids, items.metadata), terms=index.terms, index=index)
+
+
+def _is_streamed(path: Path) -> bool:
+    if path.is_dir():
+        return any(each.suffix.lower() in STREAMED for each in path.rglob("*"))
+    return can_stream(path) and path.stat().st_size >= _STREAMED_FROM
+
+
+def read(
+    path: Path,
+    text: TextInput,
+    columns: Columns,
+    reading: Reading,
+    labels: str | None,
+    like: Template | None,
+    weighting: dict[str, Any],
+) -> Rows:
+    """`like` says how the file that a saved reducer was fitted on was read."""
+    if saved.is_saved(path):
+        if (columns, text) != (Columns(), TextInput()):
+            raise ValueError(f"{path} is a saved index, whose columns were chosen when it was built.")
+        return _read_saved(path, weighting["threads"])
+    known, source = [labels] if labels else [], reading.source(path)
+    streams = text == TextInput() and _is_streamed(path)  # asked first, as telling texts from vectors reads a table
+    if not streams and text.applies(path, columns, reading):
+        from nearbound.text.terms.weights import term_matrix
+
+        texts = text.read(path, columns, reading, *known, metadata=inputs.NO_COLUMNS)
+        matrix, terms = term_matrix(texts.texts, **weighting)
+        return Rows(Batch(matrix, texts.ids, texts.metadata), terms=terms)
+    choice = columns.choice(*known)
+    if not streams:
+        found = read_vectors(source, choice, like, metadata=inputs.NO_COLUMNS)
+        notes, rows = found.notes, Rows(Batch(found.values, found.ids, found.metadata), found.template)
+    else:
+        stream = Stream(source, choice)
+        if like and len(like.vector_names) > 1 and stream.template.headings and not choice.columns:
+            stream = Stream(source, replace(choice, columns=like.vector_names))
+        notes, rows = stream.notes, Rows(stream, stream.template)
+    for line in notes:
+        note(line)
+    return rows
+
+
+def _dense(values: Any) -> np.ndarray:
+    return values.toarray() if is_sparse(values) else values
+
+
+def _record_batch(batch: Batch, names: list[str] | None) -> pa.RecordBatch:
+    """Without `names`, the vector is one column of lists."""
+    values = _dense(batch.values)
+    if names is None:
+        cells = {"vector": pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])}
+    else:
+        values = values.astype({"?": np.uint8, "e": np.float32}.get(values.dtype.char, values.dtype), order="F")
+        cells = dict(zip(names, map(pa.array, values.T), strict=True))
+    if batch.ids is not None:
+        cells = {"row id" if "id" in cells else "id": batch.ids} | cells
+    for name in () if batch.metadata is None else batch.metadata.column_names:
+        cells[f"metadata.{name}" if name in cells else name] = batch.metadata[name].combine_chunks()  # type: ignore[index]
+    return pa.record_batch(cells)
+
+
+def _write_array(batches: Iterator[Batch], count: int, path: Path) -> None:
+    first = next(batches)
+    dtype, shape = first.values.dtype, (count, first.values.shape[1])
+    with progress_bars(), writing(path), replacing(path) as file:
+        np.lib.format.write_array_header_1_0(file, {"descr": dtype.str, "fortran_order": False, "shape": shape})
+        for batch in itertools.chain([first], batches):
+            if not np.can_cast(batch.values.dtype, dtype):
+                raise ValueError(f"the first rows are {dtype} and later ones {batch.values.dtype}. Use one type.")
+            file.write(np.ascontiguousarray(_dense(batch.values), dtype).data)
+    note(f"Wrote {counted(count)} to {path}")
+
+
+def write(batches: Iterator[Batch], count: int, names: list[str], path: Path | None) -> None:
+    """To a file by its extension, to a pipe as CSV, or the start of it to a terminal."""
+    suffix = path.suffix.lower() if path else ""
+    if path and suffix == ".npy":
+        return _write_array(batches, count, path)
+    if not path and sys.stdout.isatty():
+        some = next(batches).take(slice(_SHOWN_ROWS))
+        values = _dense(some.values[:, :_SHOWN_COLUMNS])
+        values = np.vectorize(lambda value: float(f"{value:.4g}"))(values) if values.dtype.kind == "f" else values
+        ids = pa.array(range(len(values))) if some.ids is None else some.ids
+        table = pa.table(_record_batch(Batch(values, ids), names[:_SHOWN_COLUMNS]))
+        results.deliver(table.to_reader(), len(table), None)
+        if values.shape != (count, len(names)):
+            note(
+                f"This is the start of {counted(count)} of {len(names):,} values. For all, give -o FILE or use a pipe."
+            )
+        return None
+    made = (_record_batch(batch, None if suffix == ".parquet" else names) for batch in batches)
+    first = next(made)
+    rest = (each.cast(first.schema) for each in made)
+    results.deliver(pa.RecordBatchReader.from_batches(first.schema, itertools.chain([first], rest)), count, path)
+
+
+def write_index(rows: Rows, index: nearbound.Index, path: Path, file: Path) -> None:
+    for _, batch in rows.batches("Reducing"):
+        ids = None if batch.ids is None else as_kind(batch.ids, index.describe()["ids"])
+        with reporting(None):
+            index.add(batch.values, ids, batch.metadata)
+    if rows.template and rows.index is not None:
+        index.notes.update(rows.index.notes)
+    elif rows.template:
+        inputs.Recipe(rows.template).keep_in(index)
+    index.compact()
+    with saved.turn(path):
+        saved.check_target(path, file)
+        saved.save(index, path)
+    note(f"Wrote an index of {counted(len(index))} to {path}. It takes original vectors, and reduces them itself")

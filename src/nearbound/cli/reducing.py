@@ -1,0 +1,238 @@
+"""Carries out `reduce`: checks the options, fits or chooses a reducer, and applies it."""
+
+import json
+import warnings
+from collections.abc import Iterator
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+import nearbound
+from nearbound import reduce
+from nearbound.cli import reduce_rows, results, saved
+from nearbound.cli.options import Columns, Reading
+from nearbound.cli.reduce import METHODS, Outputs, Plan, Scoring
+from nearbound.cli.reduce_rows import Batch, Rows
+from nearbound.cli.terminal import counted, note, progress_bars
+from nearbound.cli.texts import TextInput
+from nearbound.files.container import Container
+from nearbound.files.output import WRITERS, check_writable
+from nearbound.files.streams import Stream
+from nearbound.files.template import Template
+from nearbound.metrics import find_metric
+from nearbound.reduce.axes import WIDEST_SCATTER
+from nearbound.reduce.base import Unlearned
+from nearbound.runtime.progress import report, reporting
+
+_SAMPLED_VALUES = 2**27  # of a streamed file, for a method that needs its rows in memory
+
+
+def _configured(plan: Plan) -> Any:
+    method = (plan.method or "pca").lower()
+    if method not in METHODS:
+        raise ValueError(f"there is no method {plan.method!r}. Choose one of: {', '.join(METHODS)}.")
+    reducer = getattr(reduce, METHODS[method])(threads=plan.threads)
+    known = reducer.get_params()
+    size = next((name for name in ("n_components", "n_rows") if name in known), None)
+    given: dict[str, Any] = {"random_state": plan.seed} if "random_state" in known else {}
+    for setting in plan.settings or ():
+        name, equals, value = setting.partition("=")
+        if not equals or name not in known:
+            raise ValueError(f"--set takes NAME=VALUE, and for {method} the names are {', '.join(known)}.")
+        try:
+            given[name] = json.loads(value.lower())
+        except ValueError:
+            given[name] = value
+        if isinstance(known[name], bool) and not isinstance(given[name], bool):
+            raise ValueError(f"--set {name} takes true or false, not {value!r}.")
+    if plan.size and size is None:
+        raise ValueError(f"{method} gives one column for each class, so -n does not apply.")
+    if plan.keep is not None and size != "n_components":
+        raise ValueError(f"--keep looks for a number of dimensions, which {method} does not take.")
+    if size and not (plan.size or plan.keep is not None or size in given or "eps" in given):
+        raise ValueError("say how small with -n, find that out with --keep 0.9, or apply a saved reducer with --using.")
+    reducer.set_params(**given | ({size: plan.size} if size and plan.size else {}))
+    if reducer.__sklearn_tags__().target_tags.required and not plan.labels:
+        raise ValueError(f"{method} needs a label for each row. Name their column with --labels.")
+    return reducer
+
+
+def _reducer(plan: Plan, scoring: Scoring) -> Any:
+    """The reducer that the options ask for; None leaves the choice to --keep."""
+    if plan.keep is not None and not 0 < plan.keep <= 1:
+        raise ValueError(f"--keep must be above 0 and at most 1, such as 0.9, not {plan.keep:g}.")
+    if plan.keep is not None and plan.size:
+        raise ValueError("--keep finds the size, so -n does not apply.")
+    if scoring.rerank and plan.keep is None:
+        raise ValueError("--rerank is for --keep. --evaluate always gives both figures.")
+    if not plan.using:
+        return None if plan.keep is not None and not (plan.method or plan.settings) else _configured(plan)
+    if plan.method or plan.size or plan.keep is not None or plan.settings:
+        raise ValueError("--using applies a reducer as it was saved, so --method, -n, --keep and --set do not apply.")
+    loaded = nearbound.load(plan.using, threads=plan.threads)
+    if not isinstance(loaded := getattr(loaded, "reducer", loaded), reduce.Transformer):
+        raise ValueError(f"{plan.using} holds a {type(loaded).__name__}, not a reducer that applies to other rows.")
+    return loaded
+
+
+def _is_index(path: Path | None) -> bool:
+    return path is not None and path.suffix.lower() == saved.SUFFIX
+
+
+def _check(outputs: Outputs, read: list[Path], reducer: Any) -> None:
+    output, save = outputs.output, outputs.save
+    if output and save and output.resolve() == save.resolve():
+        raise ValueError("-o and --save each need a file of their own.")
+    if output and output.suffix.lower() not in (endings := (".npy", *WRITERS, saved.SUFFIX)):
+        raise ValueError(f"cannot write {output}: the name must end in one of {', '.join(endings)}.")
+    bare = output and output.suffix.lower() == ".npy" and isinstance(reducer, reduce.Coreset)
+    if bare or (_is_index(output) and isinstance(reducer, reduce.Sampler)):
+        raise ValueError(f"{output} cannot hold the rows' weights. Write a table, such as .parquet.")
+    for path in filter(None, (output, save)):
+        check_writable(path, read)
+        if path.resolve().parent in (folder.resolve() for folder in read):
+            raise ValueError(f"cannot write {path}: it would lie in the folder that is being read.")
+        if (path == save or _is_index(path)) and path.exists() and path.stat().st_size:
+            kinds = ("Reducer",) if path == save else ("Index", "ReducedIndex")
+            if not saved.is_saved(path) or Container.open(path).manifest.get("kind") not in kinds:
+                what = "a reducer" if path == save else "an index"
+                raise ValueError(
+                    f"cannot write {path}: it exists and is not {what}. Choose another name, or delete it."
+                )
+
+
+def _sample(rows: Rows, labels: Any, plan: Plan, purpose: str) -> tuple[Any, Any]:
+    total, dim = rows.shape
+    count = plan.fit_rows or (max(2, _SAMPLED_VALUES // dim) if isinstance(rows.source, Stream) else total)
+    if count < total:
+        note(f"{purpose} on a sample of {count:,} of the {total:,} rows; --fit-rows sets how many")
+    return rows.sample(count, labels, plan.seed)
+
+
+def _fit(reducer: Any, rows: Rows, labels: Any, plan: Plan) -> Any:
+    def parts() -> Iterator[Any]:
+        return (batch.values for _, batch in rows.batches("Fitting"))
+
+    streamed = isinstance(rows.source, Stream) and not plan.fit_rows
+    if isinstance(reducer, reduce.Sampler):
+        return reducer._choose_among(parts, rows.shape[0], labels)
+    if streamed and hasattr(reducer, "fit_batches") and rows.shape[1] <= WIDEST_SCATTER:
+        return reducer.fit_batches(parts())
+    if getattr(reducer, "n_components", None) == "auto":
+        reducer.set_params(n_components=nearbound.bounds.jl_dimension(max(2, rows.shape[0]), reducer.eps))
+    if isinstance(reducer, Unlearned) and not getattr(reducer, "center", False):
+        return reducer.fit(next(parts())[:1])
+    sample = _sample(rows, labels, plan, "Fitting")
+    report(f"Fitting {type(reducer).__name__}", 0, 0)
+    return reducer.fit(*sample)
+
+
+def _score_table(scores: list[reduce.Score], chosen: reduce.Score | None) -> pa.Table:
+    names = ["dimensions", "bytes_per_row", "size", "recall", "reranked_recall", "accuracy"]
+    names += (
+        [] if chosen else ["full_accuracy", "distortion", "promised_distortion", "fit_seconds", "transform_seconds"]
+    )
+    methods = {kind: method for method, kind in METHODS.items()}
+    columns: dict[str, list] = {"method": [methods[type(score.reducer).__name__] for score in scores]}
+    for name in names:
+        if any(getattr(score, name) is not None for score in scores):
+            columns[name] = [round(getattr(score, name), 4) for score in scores]
+    return pa.table(columns | ({"chosen": [score is chosen for score in scores]} if chosen else {}))
+
+
+def _measure(reducer: Any, rows: Rows, labels: Any, plan: Plan, scoring: Scoring) -> tuple[Any, pa.Table]:
+    """Score the reducer or choose one, tell the findings, and return it with a table of the scores."""
+    values, labels = _sample(rows, labels, plan, "Scoring")
+    options: dict[str, Any] = {"metric": scoring.metric, "p": scoring.p, "k": scoring.k}
+    trial = reduce.Trial(values, labels, rows=plan.fit_rows, seed=plan.seed, threads=plan.threads, **options)
+    if plan.keep is None:
+        found: Any = trial.score(reducer, refit=not plan.using)
+        table = _score_table([found], None)
+    else:
+        found = reduce.choose(trial, plan.keep, rerank=scoring.rerank, methods=reducer and [reducer])
+        reducer, found = found.reducer, replace(found, total=rows.shape[0])
+        table = _score_table([*found.tried, *[found.score] * (found.score not in found.tried)], found.score)
+    note(f"Under {trial.metric}, with {trial.queries.shape[0]:,} held-out queries:")
+    for line in str(found).splitlines():
+        note(line)
+    return reducer, table
+
+
+def _column_names(rows: Rows) -> list[str]:
+    given = rows.template.vector_names if rows.template else [] if rows.terms is None else list(rows.terms)
+    return given if len(set(given)) == rows.shape[1] else [f"x{column}" for column in range(rows.shape[1])]
+
+
+def _reduced(reducer: Any, rows: Rows) -> Iterator[Batch]:
+    for _, batch in rows.batches("Reducing", reducer.n_components_):
+        with reporting(None):
+            values = reducer.map_.apply(batch.values, reducer._workers)
+        yield batch._replace(values=values)
+
+
+def _sampled(sampler: Any, rows: Rows) -> Iterator[Batch]:
+    for part, batch in rows.chosen(sampler.rows_, "Writing"):
+        columns = {} if batch.metadata is None else dict(zip(batch.metadata.column_names, batch.metadata, strict=True))
+        table = pa.table(columns | {"sample_weight" if "weight" in columns else "weight": sampler.weights_[part]})
+        yield Batch(batch.values, pa.array(sampler.rows_[part]) if batch.ids is None else batch.ids, table)
+
+
+def _write(reducer: Any, rows: Rows, output: Path | None) -> None:
+    names = _column_names(rows)
+    if isinstance(reducer, reduce.Sampler):
+        return reduce_rows.write(_sampled(reducer, rows), len(reducer.rows_), names, output)
+    if hasattr(reducer, "get_support"):
+        names = [names[column] for column in reducer.get_support(indices=True)]
+    else:
+        names = [str(name) for name in getattr(reducer, "classes_", reducer.get_feature_names_out())]
+    reduce_rows.write(_reduced(reducer, rows), rows.shape[0], names, output)
+
+
+def _require_fit(reducer: Any, rows: Rows, file: Path, plan: Plan, outputs: Outputs) -> None:
+    if rows.terms is not None and (plan.using or outputs.save or _is_index(outputs.output)):
+        raise ValueError(
+            f"the columns of {file} are its own words, which a reducer does not store, so --using, --save and an index "
+            "as -o do not apply. Write the reduced rows with -o."
+        )
+    if plan.using and (width := reducer.map_.shape[0]) != rows.shape[1]:
+        fitted = "tokens" if width is None else f"rows of {width:,}"
+        raise ValueError(f"{file} has rows of {counted(rows.shape[1], 'value')}, but {plan.using} takes {fitted}.")
+
+
+def run(
+    file: Path, plan: Plan, outputs: Outputs, scoring: Scoring, text: TextInput, columns: Columns, reading: Reading
+) -> None:
+    reducer, measures, table = _reducer(plan, scoring), plan.keep is not None or scoring.evaluate, None
+    metric = find_metric(scoring.metric or "cosine", scoring.p).name
+    _check(outputs, [file, *filter(None, [plan.using])], reducer)
+    like = Template(**json.loads(reducer.table_)) if hasattr(reducer, "table_") else None
+    with progress_bars(), warnings.catch_warnings(record=True) as caught:
+        weighting = {"metric": "euclidean" if isinstance(reducer, reduce.LDA) else metric, "threads": plan.threads}
+        rows = reduce_rows.read(file, text, columns, reading, plan.labels, like, weighting)
+        _require_fit(reducer, rows, file, plan, outputs)
+        own = {"metric": metric, "p": scoring.p} if scoring.metric or rows.index is None else rows.index.describe()
+        scoring, labels = replace(scoring, metric=own["metric"], p=own.get("p")), rows.labels(plan.labels)
+        if measures:
+            reducer, table = _measure(reducer, rows, labels, plan, scoring)
+        if not (plan.using or plan.keep is not None) and (outputs != Outputs() or not measures):
+            reducer = _fit(reducer, rows, labels, plan)
+            if isinstance(reducer, reduce.PCA):
+                note(f"{reducer!r} holds {np.sum(reducer.explained_variance_ratio_):.1%} of the variance")
+    for message in dict.fromkeys(str(warning.message).splitlines()[0] for warning in caught):
+        note(message)
+    if outputs.save:
+        if rows.template and not plan.using:
+            reducer.table_ = json.dumps(asdict(rows.template))  # so that --using finds the columns by name
+        reducer.save(outputs.save)
+        note(f"Wrote {reducer!r} to {outputs.save}")
+    if outputs.output and _is_index(outputs.output):
+        index = nearbound.Index(metric=own["metric"], p=scoring.p, threads=plan.threads, reduce=reducer)
+        with progress_bars():
+            reduce_rows.write_index(rows, index, outputs.output, file)
+    elif table is not None and not outputs.output:
+        results.deliver(table.to_reader(), len(table), None)
+    elif outputs.output or not outputs.save:
+        _write(reducer, rows, outputs.output)

@@ -1,0 +1,114 @@
+import io
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import nearbound
+from nearbound import reduce
+from nearbound.cli.app import run
+from nearbound.cli.reduce import METHODS
+
+RANDOM = np.random.default_rng(0)
+ROWS = np.exp(RANDOM.normal(size=(400, 3)) @ RANDOM.normal(size=(3, 24)) / 10).astype(np.float32)
+TABLE = pd.DataFrame(ROWS, columns=[f"c{n}" for n in range(24)])
+TABLE = TABLE.assign(id=[f"r{n}" for n in range(400)], kind=(ROWS[:, 5] > 1).astype(int))
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capfd):
+    """Run a command among the sample files. Returns its CSV, or with `fails` its message."""
+    monkeypatch.chdir(tmp_path)
+    np.save("rows.npy", ROWS)
+    TABLE.to_parquet("rows.parquet")
+    Path("parts").mkdir()
+    for number, part in enumerate((TABLE[:2], TABLE[2:150], TABLE[150:])):
+        part.to_parquet(f"parts/{number}.parquet", index=False)
+
+    def call(line, fails=False):
+        with pytest.raises(SystemExit) as stopped:
+            run(line.split())
+        out, call.notes = capfd.readouterr()
+        assert stopped.value.code == fails, call.notes
+        return call.notes if fails else pd.read_csv(io.StringIO(out)) if out else None
+
+    return call
+
+
+def test_fit_save_and_apply(cli):
+    wanted = reduce.PCA(3, whiten=True).fit_transform(ROWS)
+    assert_allclose(cli("reduce rows.npy -n 3 --set whiten=true"), wanted, rtol=1e-6)
+    cli("reduce rows.parquet -n 3 --set whiten=True --labels kind --save pca.nearbound -o small.npy")
+    assert_array_equal(np.load("small.npy"), wanted, strict=True)
+    TABLE.iloc[:9, ::-1].to_csv("later.csv", index=False)  # columns are found by name
+    later = cli("reduce later.csv --using pca.nearbound")
+    assert list(later) == ["id", "pca0", "pca1", "pca2", "kind"]
+    assert_allclose(later.iloc[:, 1:4], wanted[:9], atol=1e-5)
+    cli("reduce parts --using pca.nearbound -o small.parquet")
+    written = pd.read_parquet("small.parquet")
+    assert_array_equal(np.stack(written.vector), wanted)
+    assert written.id.tolist() == TABLE.id.tolist() and written.kind.tolist() == TABLE.kind.tolist()
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_each_method_streams_to_the_same_result(cli, method):
+    options = f"-m {method} --labels kind" + " -n 3" * (method != "classes")
+    options += " --set max_iter=2" * (method in ("lda", "nmf", "hidden")) + " --set model=linear" * ("model" in method)
+    whole, streamed = (cli(f"reduce {source} {options}") for source in ("rows.parquet", "parts"))
+    pd.testing.assert_frame_equal(whole, streamed, atol=1e-5)
+    assert len(whole) == (3 if method in ("sample", "coreset") else 400)
+    assert_array_equal(whole.kind, TABLE.set_index("id").kind[whole.id])
+
+
+def test_keep_and_evaluate(cli):
+    tried = cli("reduce rows.parquet --keep 0.9 --metric euclidean --labels kind --save best.nearbound")
+    assert "Under 10% of the size keeps" in cli.notes
+    (best,) = tried[tried.chosen].itertuples()
+    assert best.recall >= 0.9 and best.bytes_per_row == tried[tried.recall >= 0.9].bytes_per_row.min() < 30
+    scored = cli("reduce parts --using best.nearbound --evaluate --metric euclidean --labels kind")
+    assert (scored.recall[0], scored.accuracy[0]) == (best.recall, best.accuracy)
+
+
+def test_from_an_index_to_an_index(cli):
+    cli("build rows.parquet --metadata kind --metric euclidean -o full.nearbound")
+    cli("reduce full.nearbound -n 4 -o small.nearbound")
+    index = nearbound.load("small.nearbound")
+    assert index.describe()["metric"] == "euclidean" and index.get("r3").vectors.shape == (4,)
+    for queries in ("rows.parquet", "--id r7"):
+        found = cli(f"search small.nearbound {queries} -k 1 --show kind")
+        assert found["query"].tolist() == found.neighbor.tolist()
+
+
+def test_texts(cli):
+    Path("lines.txt").write_text("red apple\nred cherry\nblue sea\nblue sky\n", "utf-8")
+    reduced = cli("reduce lines.txt --lines -m svd -n 2")[["truncatedsvd0", "truncatedsvd1"]].to_numpy()
+    assert nearbound.Index(reduced).similar(k=1).ids.ravel().tolist() == [1, 0, 3, 2]
+    assert "its own words" in cli("reduce lines.txt --lines -m svd -n 2 --save svd.nearbound", fails=True)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("rows.npy", "say how small"),
+        ("rows.npy -n 25 -o kept.npy", "n_components=25 is more than the data has"),
+        ("rows.npy -n 2 -m umap", "Choose one of: pca"),
+        ("rows.npy -n 2 --set whiten=no", "true or false"),
+        ("rows.npy -n 2 -m hidden", "--labels"),
+        ("rows.npy --keep 90", "at most 1"),
+        ("rows.npy -n 2 -o rows.npy", "also an input"),
+        ("parts -n 2 -o parts/0.parquet", "folder that is being read"),
+        ("rows.npy -n 2 --save rows.parquet", "is not a reducer"),
+        ("rows.npy -n 2 -o narrow.nearbound", "is not an index"),
+        ("rows.npy -n 2 -m coreset -o kept.npy", "weights"),
+        ("rows.npy --using narrow.nearbound -o kept.npy", "24 values, but narrow.nearbound takes rows of 5"),
+        ("narrow.nearbound -n 2", "--using"),
+    ],
+)
+def test_errors_leave_every_file_as_it_was(cli, options, message):
+    reduce.PCA(2).fit(ROWS[:, :5]).save("narrow.nearbound")
+    np.save("kept.npy", [1])
+    before = {path: path.read_bytes() for path in Path().rglob("*.*")}
+    assert message in cli(f"reduce {options}", fails=True)
+    assert {path: path.read_bytes() for path in Path().rglob("*.*")} == before
