@@ -53,15 +53,20 @@ def _area(bound: Any, chord: Value, product: Value, gap: Value, upper: bool) -> 
     return area * (1 + _ROUNDING if upper else 1 - _ROUNDING)
 
 
+def area_key(bound: Any, a: Value, b: Value, cost: Value, upper: bool) -> Value:
+    """A bound on the key, for shrunk norms and a bound on the whole cost."""
+    gap, doubt, chord = abs(a - b), (a + b) * 1e-11, (cost * bound.chord_unit).at_least(0).at_most(4).sqrt()
+    if not upper:
+        return _area(bound, chord, a * b, (gap - doubt).at_least(0), upper).to(F32)
+    most = (bound.triangle & (a * b).equals(0)).choose(np.inf, _area(bound, chord, a * b, gap + doubt, upper))
+    return (most + 1e-37).to(F32)
+
+
 @emitted(types.UniTuple(types.float32, 2))
 def _area_interval(code: Code, bound: Any, queries: Any, query: Value, place: Value, low: Value, high: Value) -> Any:
-    a, b = queries.norms[query] * bound.shrink, bound.norms[place]
-    gap, doubt = abs(a - b), (a + b) * 1e-11
-    costs = (low - queries.margins[query], high)
-    chords = [((cost + queries.offsets[query]) * bound.chord_unit).at_least(0).at_most(4).sqrt() for cost in costs]
-    least = _area(bound, chords[0], a * b, (gap - doubt).at_least(0), upper=False)
-    most = (bound.triangle & (a * b).equals(0)).choose(np.inf, _area(bound, chords[1], a * b, gap + doubt, upper=True))
-    return least.to(F32), (most + 1e-37).to(F32)
+    a, b, offset = queries.norms[query] * bound.shrink, bound.norms[place], queries.offsets[query]
+    least = area_key(bound, a, b, low - queries.margins[query] + offset, upper=False)
+    return least, area_key(bound, a, b, high + offset, upper=True)
 
 
 @emitted()

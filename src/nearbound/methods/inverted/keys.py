@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nearbound.metrics.areas import _area
+from nearbound.metrics.areas import area_key
 from nearbound.metrics.base import Geometry, Metric
 from nearbound.runtime.jit import inner
 from nearbound.runtime.lanes import F32, F64, I16, Code, Pointer, Value, Variable, emitted
@@ -31,6 +31,7 @@ class Rule(NamedTuple):
     factor: float = 1.0
     triangle: bool = False
     sector: bool = False
+    chord_unit: float = 2.0  # AREA: the squared chord for a cosine of 0
 
 
 def rule_of(metric: Metric, dim: int) -> Rule | None:
@@ -145,10 +146,9 @@ def write_keys(
         return lengths.equals(0).choose(-1, -scores / (lengths - scores).at_least(1))
 
     def area(scores: Value, row: Value) -> Value:
-        a, b = norm / sizes.unit, (sizes.norms + row).load(GROUP)
-        chord = (2 - 1e-12 - 2 * scores.to(F64)).at_least(0).at_most(4).sqrt()
-        least = _area(rule, chord, b * a, (abs(b - a) - (b + a) * 1e-11).at_least(0), upper=False)
-        return rule.triangle.choose(b.equals(0).choose(np.inf, least), least).to(F32)
+        b = (sizes.norms + row).load(GROUP)
+        least = area_key(rule, norm / sizes.unit, b, 1 - 1e-12 - scores.to(F64), upper=False)
+        return rule.triangle.choose(b.equals(0).choose(np.inf, least), least)
 
     with code.when(rule.form <= ANGLE):
         each_group(lambda scores, row: -scores)
