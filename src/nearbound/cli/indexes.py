@@ -2,34 +2,71 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
 import nearbound
-from nearbound.cli.options import Columns, Data, IdColumn, Ids, Measure, Reading, Saved, Threads, Where
+from nearbound.cli.large import Memory, build_within
+from nearbound.cli.options import Columns, IdColumn, Ids, Measure, Reading, Saved, Threads, Where
 from nearbound.cli.terminal import counted, note, printable, progress_bars
+from nearbound.cli.texts import AnyData, TextInput, Weighing
 
 _Target = Annotated[Path, Option("-o", "--output", metavar="INDEX", help="The file to write, such as items.nearbound.")]
 _Replace = Annotated[bool, Option("--replace", help="Let a row take the place of a stored one with the same id.")]
 _IdFile = Annotated[
     Path | None, Option("--ids-from", metavar="FILE", help="A .txt file with an id on each line, or a table of ids.")
 ]
+_Model = Annotated[
+    str | None, Option("--model", metavar="NAME", help="Where the index's model is now, if it has moved.")
+]
 _Verify = Annotated[bool, Option("--verify", help="Read the whole file, and check every checksum.")]
 _Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
-def build(file: Data, output: _Target, measure: Measure, columns: Columns, reading: Reading) -> None:
-    """Build an index of FILE's rows, and save it."""
-    from nearbound.cli import inputs, saved
+def _vector_index(file: Path, measure: Measure, columns: Columns, reading: Reading) -> Any:
+    from nearbound.cli import inputs, reused, saved
     from nearbound.files.ids import as_kind
 
-    index = inputs.empty_index(measure)
+    if saved.is_saved(file):
+        data, recipe, measure, notes = reused.first_rows(file, columns, measure)
+        index = inputs.empty_index(measure)
+        index.notes.update(notes)
+    else:
+        index = inputs.empty_index(measure)
+        data, recipe = inputs.read_first(reading.source(file), columns.choice(), measure, metadata=True, storing=True)
+    index.add(data.values, None if data.ids is None else as_kind(data.ids, None), data.metadata)
+    recipe.keep_in(index)
+    return index
+
+
+def build(
+    file: AnyData,
+    output: _Target,
+    text: TextInput,
+    weighing: Weighing,
+    measure: Measure,
+    columns: Columns,
+    reading: Reading,
+    memory: Memory = None,
+) -> None:
+    """Build an index of FILE's rows or texts, and save it."""
+    from nearbound.cli import saved
+
+    def texts() -> Any:
+        from nearbound.cli import documents
+
+        return documents.build(file, text, weighing, measure, columns, reading)
+
+    asks_for_texts = text != TextInput() or weighing != Weighing()
+    if memory is not None and (asks_for_texts or saved.is_saved(file)):
+        raise ValueError("--memory applies only to files of vectors.")
+    if memory is not None or (file.is_dir() and not (asks_for_texts or text.applies(file, columns, reading))):
+        return build_within(memory, file, output, measure, columns, reading)
     saved.check_target(output, file)
     with progress_bars():
-        data, recipe = inputs.read_first(reading.source(file), columns.choice(), measure, metadata=True, storing=True)
-        index.add(data.values, None if data.ids is None else as_kind(data.ids, None), data.metadata)
-        recipe.keep_in(index)
+        vectors = texts if weighing != Weighing() else lambda: _vector_index(file, measure, columns, reading)
+        index = text.either(file, columns, reading, vectors, texts)
         with saved.turn(output):
             saved.check_target(output, file)  # again, as a build can take long
             replaced = ", in place of the earlier one" if output.exists() and output.stat().st_size else ""
@@ -37,29 +74,55 @@ def build(file: Data, output: _Target, measure: Measure, columns: Columns, readi
     note(f"Wrote an index of {counted(len(index))} to {output}{replaced}")
 
 
+def _new_vectors(index: Any, file: Path, columns: Columns, reading: Reading) -> tuple[Any, Any, Any]:
+    from nearbound.cli import inputs, reused, saved
+
+    recipe = inputs.Recipe.of(index)
+    if saved.is_saved(file):
+        data = reused.later_rows(file, columns, recipe, storing=True)
+    else:
+        data = recipe.read(reading.source(file), columns.choice(), joining=inputs.metadata_schema(index))
+    if recipe.template is None:
+        inputs.Recipe(data.template).keep_in(index)
+    return data.values, data.ids, data.metadata
+
+
 def add(
-    path: Saved, file: Data, replace: _Replace = False, *, columns: Columns, reading: Reading, threads: Threads = None
+    path: Saved,
+    file: AnyData,
+    replace: _Replace = False,
+    *,
+    text: TextInput,
+    model: _Model = None,
+    columns: Columns,
+    reading: Reading,
+    threads: Threads = None,
 ) -> None:
-    """Add FILE's rows to a saved index."""
-    from nearbound.cli import inputs, saved
+    """Add FILE's rows or texts to a saved index."""
+    from nearbound.cli import saved
     from nearbound.files.ids import as_kind, first_taken
 
     with progress_bars(), saved.changing(path, threads) as index:
-        recipe, before = inputs.Recipe.of(index), len(index)
-        data = recipe.read(reading.source(file), columns.choice(), joining=inputs.metadata_schema(index))
-        ids = None if data.ids is None else as_kind(data.ids, index.describe()["ids"])
+        if saved.holds_documents(index):
+            from nearbound.cli import documents
+
+            documents.agree(index, path, Measure(), Weighing(model=model))
+            rows, ids, metadata = documents.new_rows(index, file, text, columns, reading)
+        elif model or text != TextInput():
+            raise ValueError(f"{path} is an index of vectors, so texts cannot be added to it.")
+        else:
+            rows, ids, metadata = _new_vectors(index, file, columns, reading)
+        before, ids = len(index), None if ids is None else as_kind(ids, index.describe()["ids"])
         if replace and ids is None:
             raise ValueError(f"--replace needs ids, and {file} has none. Name their column with --id-column.")
         if not replace and ids is not None and before and (taken := first_taken(ids, index.ids)) is not None:
             raise ValueError(f"{path} already has the id {taken!r}. Give --replace to replace such rows.")
-        stored = (index.upsert if replace else index.add)(data.values, ids, data.metadata)
-        if recipe.template is None:
-            inputs.Recipe(data.template).keep_in(index)
+        stored = (index.upsert if replace else index.add)(rows, ids, metadata)
         saved.save(index, path)
     done = f"Added {counted(len(index) - before)}"
     if replace:
         done += f" and replaced {len(stored) - len(index) + before:,}"
-    elif ids is None:
+    elif ids is None and len(stored):
         done += f", with ids {stored[0]} to {stored[-1]}"
     note(f"{done}; {path} now has {counted(len(index))}")
 
@@ -86,8 +149,7 @@ def remove(
     conditions, listed = [parse(test) for test in where or ()], list(ids or ())
     with progress_bars(), saved.changing(path, threads) as index:
         if ids_from:
-            template = inputs.Recipe.of(index).template
-            found = read_ids(reading.source(ids_from), id_column, template.id_name if template else None)
+            found = read_ids(reading.source(ids_from), id_column, _origin(index)["id_column"])
             listed += found.cast(pa.string()).to_pylist()
         keys = as_kind(pa.array(listed, pa.string()).unique(), index.describe()["ids"]) if ids or ids_from else None
         if gone := index.remove(keys, as_filter(conditions, inputs.metadata_schema(index))):
@@ -95,31 +157,56 @@ def remove(
     note(f"Removed {counted(gone)}; {path} now has {counted(len(index))}")
 
 
-def info(path: Saved, verify: _Verify = False, as_json: _Json = False) -> None:
-    """Describe a saved index."""
+def _origin(index: Any) -> dict[str, Any]:
+    """How the command line read an index's first file."""
+    from nearbound.cli import saved
+
+    if saved.holds_documents(index):
+        from nearbound.cli.documents import Origin
+
+        return {"text_column": (origin := Origin.of(index)).text_column, "id_column": origin.id_column}
     from nearbound.cli.inputs import Recipe
+
+    recipe = Recipe.of(index)
+    names, id_name = (recipe.template.vector_names, recipe.template.id_name) if recipe.template else ([], None)
+    return {"vector_columns": names, "id_column": id_name, "scaled": bool(recipe.scale)}
+
+
+def _index_lines(facts: dict[str, Any]) -> dict[str, Any]:
     from nearbound.files.source import listing
 
-    index = nearbound.load(path, verify=verify)
-    facts, recipe = index.describe(), Recipe.of(index)
-    names, id_name = (recipe.template.vector_names, recipe.template.id_name) if recipe.template else ([], None)
-    if as_json:
-        more = {"vector_columns": names, "id_column": id_name, "scaled": bool(recipe.scale), "verified": verify}
-        print(json.dumps(facts | more, indent=2))
-        return
-    lines = {
+    return {
         "rows": f"{facts['rows']:,}",
-        "dimensions": facts["dim"],
-        "vector": listing(names) + (" (scaled)" if recipe.scale else ""),
-        "ids": facts["ids"] and facts["ids"] + (f", from column {id_name}" if id_name else ""),
+        "terms" if facts.get("weighting") else "dimensions": facts["dim"],
+        **{name: facts.get(name) for name in ("weighting", "tokenizer", "model", "passages")},
+        "reduced to": facts.get("reduce") and f"{facts['reduced_dim']}, by {facts['reduce']}",
+        "texts": facts.get("text_column") and f"from column {facts['text_column']}",
+        "vector": listing(facts.get("vector_columns", [])) + (" (scaled)" if facts.get("scaled") else ""),
+        "ids": facts["ids"] and facts["ids"] + (f", from column {facts['id_column']}" if facts["id_column"] else ""),
         "metadata": ", ".join(f"{name} ({kind.replace('large_', '')})" for name, kind in facts["columns"].items()),
         "metric": facts["metric"] + (f", p={facts['p']:g}" if facts["p"] else ""),
         "recall": "1 (exact)" if facts["recall"] == 1 else f"{facts['recall']:g}",
-        "methods": ", ".join(facts["built"]),
-        "stored as": ", ".join(facts["stored_as"]),
-        "file size": counted(path.stat().st_size, "byte"),
-        "checksums": "all match" if verify else "not all checked; --verify does that",
+        "methods": ", ".join(facts.get("built", ())),
+        "stored as": ", ".join(facts.get("stored_as", ())),
     }
+
+
+def info(path: Saved, verify: _Verify = False, as_json: _Json = False) -> None:
+    """Describe a saved index, recommender or reducer."""
+    from nearbound.cli import saved
+
+    held = nearbound.load(path, verify=verify)
+    if saved.kind_of(path) in ("Index", "DocumentIndex"):
+        lines = _index_lines(facts := held.describe() | _origin(held))
+    else:
+        facts = {"kind": type(held).__name__} | (held.describe() if hasattr(held, "describe") else held.get_params())
+        lines = {name.replace("_", " "): str(value) for name, value in facts.items() if value not in (None, {})}
+    if as_json:
+        print(json.dumps(facts | {"verified": verify}, indent=2, default=str))
+        return
+    lines["file size"] = counted(path.stat().st_size, "byte")
+    lines["checksums"] = "all match" if verify else "not all checked; --verify does that"
+    width = max(12, 2 + max(map(len, lines)))
     for name, value in lines.items():
         if value:
-            print(printable(f"{name:<12}{str(value).strip()}"))
+            print(printable(f"{name:<{width}}{str(value).strip()}"))

@@ -2,12 +2,13 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from nearbound.cli.options import Columns, DataOrIndex, Listing, Measure, Reading
+from nearbound.cli.options import Columns, Listing, Measure, Reading
 from nearbound.cli.terminal import note, progress_bars
+from nearbound.cli.texts import AnyData, TextInput, Weighing
 
 _Queries = Annotated[
     Path | None,
@@ -21,30 +22,72 @@ _QueryHeader = Annotated[bool | None, typer.Option("--query-header/--no-query-he
 _QueryDataset = Annotated[
     str | None, typer.Option("--query-dataset", "--query-sheet", metavar="NAME", help="--dataset, for QUERIES.")
 ]
-_NO_MATCH = "No neighbour passes --where."
+_Texts = Annotated[
+    list[str] | None, typer.Option("--text", metavar="TEXT", help="A text to search for. Repeat it for more.")
+]
+
+
+def _opened(
+    file: Path,
+    listing: Listing,
+    measure: Measure,
+    columns: Columns,
+    reading: Reading,
+    text: TextInput,
+    weighing: Weighing,
+    by_text: bool = False,
+) -> Any:
+    def vectors() -> Any:
+        from nearbound.cli.searched import Searched
+
+        return Searched(file, listing, measure, columns, reading)
+
+    def texts() -> Any:
+        from nearbound.cli.documents import SearchedTexts
+
+        return SearchedTexts(file, listing, measure, columns, reading, text, weighing)
+
+    return texts() if by_text or weighing != Weighing() else text.either(file, columns, reading, vectors, texts)
+
+
+def _deliver(listing: Listing, found: Any, keep: Any, labels: Any, describe: Any) -> None:
+    from nearbound.cli import results
+
+    table, length = results.neighbor_table(found, labels, describe, keep)
+    if not length and listing.where:
+        note("No neighbour passes --where.")
+    elif not length and keep is not None:
+        note("No document matches.")
+    results.deliver(table, length, listing.output)
 
 
 def search(
-    file: DataOrIndex,
+    file: AnyData,
     queries: _Queries = None,
     *,
+    texts: _Texts = None,
     listing: Listing,
+    text: TextInput,
+    weighing: Weighing,
     measure: Measure,
     columns: Columns,
     reading: Reading,
     query_header: _QueryHeader = None,
     query_dataset: _QueryDataset = None,
 ) -> None:
-    """Find the rows of FILE that are nearest to each row of QUERIES."""
+    """Find the rows of FILE that are nearest to each row of QUERIES, or to a text."""
+    import pyarrow as pa
+
     from nearbound.cli import results, saved
-    from nearbound.cli.searched import Searched
 
     if listing.ids and (queries or query_dataset):
         raise ValueError("search takes a file of queries or --id, not both.")
-    if not (listing.ids or queries or query_dataset):
+    if texts and (listing.ids or queries or query_dataset):
+        raise ValueError("search takes --text, a file of queries or --id, but only one of them.")
+    if not (listing.ids or queries or query_dataset or texts):
         if file.suffix.lower() not in (".hdf5", ".h5", ".npz"):
             raise ValueError(
-                "search needs a file of queries too, or --id. To compare one file's rows, use 'nearbound similar'."
+                "search needs a file of queries too, or --id, or --text. To compare one file's rows, use 'nearbound similar'."
             )
         query_dataset = "test"
     if saved.is_saved(file):  # which leaves only the queries for these options to be about
@@ -54,29 +97,34 @@ def search(
     source.path.stat()  # a mistyped name should not wait for the data to be read
     results.check(listing.output, [file, source.path])
     with progress_bars():
-        searched = Searched(file, listing, measure, columns, reading)
-        if listing.ids:
-            keys = searched.keys(listing.ids)
-            values, labels = searched.vectors(keys), searched.labels(keys)
+        searched = _opened(file, listing, measure, columns, reading, text, weighing, bool(texts))
+        describe, keys = searched.describe, searched.keys(listing.ids) if listing.ids else None
+        if texts:
+            found, keep = hits = searched.search(texts)
+            labels, describe = pa.array(texts), searched.describing(texts, hits)
         else:
-            asked = searched.read_queries(source)
-            values, labels = asked.values, asked.ids
-        found = searched.search(values)
-    if listing.where and not found.ids.size:
-        note(_NO_MATCH)
-    results.deliver(*results.neighbor_table(found, labels, searched.describe), listing.output)
+            asked, labels = (
+                searched.read_queries(source) if keys is None else (searched.rows(keys), searched.labels(keys))
+            )
+            found, keep = searched.search(asked, stored=keys is not None)
+    _deliver(listing, found, keep, labels, describe)
 
 
-def similar(file: DataOrIndex, listing: Listing, measure: Measure, columns: Columns, reading: Reading) -> None:
+def similar(
+    file: AnyData,
+    listing: Listing,
+    text: TextInput,
+    weighing: Weighing,
+    measure: Measure,
+    columns: Columns,
+    reading: Reading,
+) -> None:
     """List the nearest other rows of every row in FILE, or of those named by --id."""
     from nearbound.cli import results
-    from nearbound.cli.searched import Searched
 
     results.check(listing.output, [file])
     with progress_bars():
-        searched = Searched(file, listing, measure, columns, reading)
+        searched = _opened(file, listing, measure, columns, reading, text, weighing)
         keys = searched.keys(listing.ids)
         found, keep = searched.similar(keys)
-    if listing.where and not found.ids.size:
-        note(_NO_MATCH)
-    results.deliver(*results.neighbor_table(found, searched.labels(keys), searched.describe, keep), listing.output)
+    _deliver(listing, found, keep, searched.labels(keys), searched.describe)

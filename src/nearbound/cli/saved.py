@@ -6,16 +6,25 @@ import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
 
 import nearbound
-from nearbound.cli.options import Measure
+from nearbound.cli.options import Columns, Measure
 from nearbound.cli.terminal import note
-from nearbound.files.container import is_container
+from nearbound.cli.texts import TextInput
+from nearbound.files.container import Container, is_container
 from nearbound.files.output import check_writable
 from nearbound.metrics import find_metric
 from nearbound.runtime.progress import report
 
 SUFFIX = ".nearbound"
+_OTHER_KINDS = {
+    "Recommender": "a recommender, not an index. Use 'nearbound recommend'",
+    "Reducer": "a reducer, which holds no rows. Use 'nearbound reduce'",
+}
 
 
 def _begins_as_index(path: Path) -> bool:
@@ -26,6 +35,32 @@ def _begins_as_index(path: Path) -> bool:
 def is_saved(path: Path) -> bool:
     """The usual extension counts too, so that the loader gets to say what is wrong with a damaged index."""
     return path.is_file() and (path.suffix.lower() == SUFFIX or _begins_as_index(path))
+
+
+def kind_of(path: Path) -> str | None:
+    return Container.open(path).manifest.get("kind")
+
+
+def open_index(path: Path, threads: int | None = None, verify: bool = False) -> Any:
+    """A saved `Index` or `DocumentIndex`."""
+    if other := _OTHER_KINDS.get(kind_of(path) or ""):
+        raise ValueError(f"{path} is {other}.")
+    return nearbound.load(path, threads=threads, verify=verify)
+
+
+def open_data(path: Path, columns: Columns, text: TextInput | None = None, threads: int | None = None) -> Any:
+    """A saved index all of whose rows are to be read."""
+    if columns != Columns() or text not in (None, TextInput()):
+        raise ValueError(f"{path} is a saved index, whose columns were chosen when it was built.")
+    return open_index(path, threads, verify=True)
+
+
+def holds_documents(index: Any) -> bool:
+    return not isinstance(index, nearbound.Index)
+
+
+def id_column(ids: np.ndarray) -> pa.Array:
+    return pa.array(ids, pa.large_string() if ids.dtype == object else pa.int64())
 
 
 def require_agreement(index: nearbound.Index, path: Path, measure: Measure) -> None:
@@ -55,14 +90,14 @@ def save(index: nearbound.Index, path: Path) -> None:
 
 
 @contextmanager
-def changing(path: Path, threads: int | None) -> Iterator[nearbound.Index]:
+def changing(path: Path, threads: int | None) -> Iterator[Any]:
     """The index as the last command left it. No other command changes the file until the block ends."""
     if not _begins_as_index(path):
         nearbound.load(path)  # which says what the file is instead
     check_writable(path)
     with turn(path):
         # Saving would give damaged parts fresh checksums.
-        index = nearbound.load(path, threads=threads, verify=True)
+        index = open_index(path, threads, verify=True)
         if os.name == "nt":  # Windows cannot replace a file that is mapped
             index = copy.deepcopy(index)
             gc.collect()

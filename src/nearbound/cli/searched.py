@@ -3,18 +3,18 @@
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 import nearbound
-from nearbound.cli import inputs, saved, where
+from nearbound.cli import inputs, reused, saved, where
 from nearbound.cli.options import Columns, Listing, Measure, Reading
-from nearbound.files.choice import Choice, named
+from nearbound.files.choice import named
 from nearbound.files.ids import as_kind
 from nearbound.files.source import Source
-from nearbound.files.vectors import Vectors
 
 
 class Searched:
@@ -23,9 +23,9 @@ class Searched:
     def __init__(self, path: Path, listing: Listing, measure: Measure, columns: Columns, reading: Reading) -> None:
         conditions = [where.parse(test) for test in listing.where or ()]
         self._path, self._measure, self._columns, self._k = path, measure, columns, listing.k
-        self._data: Vectors | None = None
+        self._data: Any = None  # what was read from a data file
         if saved.is_saved(path):
-            self._index = nearbound.load(path, threads=measure.threads)
+            self._index = saved.open_index(path, measure.threads)
             self._recipe, schema = inputs.Recipe.of(self._index), inputs.metadata_schema(self._index)
             saved.require_agreement(self._index, path, measure)
             if measure.recall is not None:
@@ -37,8 +37,9 @@ class Searched:
             choice = columns.choice(*(condition.column for condition in conditions))
             wanted = bool(conditions or listing.show)
             self._data, self._recipe = inputs.read_first(reading.source(path), choice, measure, metadata=wanted)
+            self._size = len(self._data.values)
             schema = inputs.NO_COLUMNS if self._data.metadata is None else self._data.metadata.schema
-        self._where, self._shown = where.as_filter(conditions, schema), _shown(listing.show or (), schema)
+        self._where, self._shown = where.as_filter(conditions, schema), shown_columns(listing.show or (), schema)
 
     @cached_property
     def index(self) -> nearbound.Index:
@@ -46,8 +47,14 @@ class Searched:
             self._index.add(self._data.values, metadata=self._data.metadata)
         return self._index
 
-    def read_queries(self, source: Source) -> Vectors:
-        return self._recipe.read(source, Choice() if self._data else self._columns.choice())
+    def read_queries(self, source: Source) -> tuple[Any, pa.Array | None]:
+        """The queries and their ids."""
+        columns = Columns() if self._data else self._columns
+        if saved.is_saved(source.path):
+            asked = reused.later_rows(source.path, columns, self._recipe)
+        else:
+            asked = self._recipe.read(source, columns.choice())
+        return asked.values, asked.ids
 
     def keys(self, ids: Sequence[str] | None) -> np.ndarray:
         """The keys of the ids given, or of all rows."""
@@ -57,7 +64,7 @@ class Searched:
             return self.index.ids
         if not self._data:
             return as_kind(pa.array(ids), self.index.describe()["ids"])
-        labels = self.labels(np.arange(len(self._data.values))).cast(pa.large_string())
+        labels = self.labels(np.arange(self._size)).cast(pa.large_string())
         wanted = pa.array(ids, pa.large_string())
         rows = np.flatnonzero(pc.is_in(labels, wanted).to_numpy(zero_copy_only=False))
         places: dict[str, list[int]] = {id: [] for id in ids}
@@ -68,31 +75,35 @@ class Searched:
                 raise ValueError(f"{self._path} has {len(found) or 'no'} rows with the id {id!r}.")
         return np.array([places[id][0] for id in ids])
 
-    def search(self, queries: np.ndarray) -> nearbound.Neighbors:
+    def search(self, queries: Any, stored: bool = False) -> tuple[nearbound.Neighbors, np.ndarray | None]:
+        """The neighbours and, where queries have unequal numbers of them, a mask of those to list.
+
+        Queries that are `stored` vectors have been through the index's reducer already.
+        """
         measure = self._measure
         if self._data and self._data.metadata is None and measure.recall in (None, 1):
             metric = measure.metric or "cosine"  # a one-off search prepares only what its queries repay
             return nearbound.search(
                 queries, self._data.values, self._k, metric=metric, p=measure.p, threads=measure.threads
-            )
-        return self.index.search(queries, self._k, self._where, recall=measure.recall)
+            ), None
+        index = getattr(self.index, "reduced", self.index) if stored else self.index
+        return index.search(queries, self._k, self._where, recall=measure.recall), None
 
-    def vectors(self, keys: np.ndarray) -> np.ndarray:
+    def rows(self, keys: np.ndarray) -> Any:
         return self._data.values[keys] if self._data else self.index.get(keys).vectors
 
     def similar(self, keys: np.ndarray) -> tuple[nearbound.Neighbors, np.ndarray | None]:
-        """The neighbours and, where rows have unequal numbers of them, a mask of those to list."""
         found = self.index.similar(keys, self._k, self._where, recall=self._measure.recall)
         if not self._where or found.ids.shape[1] == self._k or not len(keys):
             return found, None
         # So few rows pass that each of them has one neighbour fewer than the rows that do not.
-        found = self.search(self.vectors(keys))
+        found, _ = self.search(self.rows(keys), stored=True)
         return found, found.ids != keys[:, None]
 
     def labels(self, keys: np.ndarray) -> pa.Array:
         if self._data and self._data.ids is not None:
             return self._data.ids.take(keys)
-        return pa.array(keys, pa.large_string() if keys.dtype == object else pa.int64())
+        return saved.id_column(keys)
 
     def describe(self, keys: np.ndarray) -> tuple[pa.Array, dict[str, pa.Array]]:
         """The rows' ids, and the metadata that was asked for."""
@@ -100,7 +111,7 @@ class Searched:
         return self.labels(keys), {} if table is None else {name: table[name].combine_chunks() for name in self._shown}
 
 
-def _shown(requests: Sequence[str], schema: pa.Schema) -> list[str]:
+def shown_columns(requests: Sequence[str], schema: pa.Schema) -> list[str]:
     names = []
     for request in requests:
         is_name = named(schema.names, request) is not None  # a name may hold a comma, or be "all"

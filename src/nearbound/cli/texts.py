@@ -1,18 +1,40 @@
 """Text input for the commands: its options, and telling it from vectors."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
-from typer import Option
+from typer import Argument, Option
 
-from nearbound.cli.options import Columns, Reading
+from nearbound.cli.options import _FORMATS, Columns, Reading
 from nearbound.cli.terminal import note
 
 if TYPE_CHECKING:
     from nearbound.files.texts import Texts
 
 FORMATS = "a folder of text files, a file with a text on each line, or a table with a column of texts"
+AnyData = Annotated[Path, Argument(metavar="FILE", help=f"A saved index; texts, as {FORMATS}; or vectors: {_FORMATS}")]
+Result = TypeVar("Result")
+
+
+class Weighting(StrEnum):
+    tfidf = "tfidf"
+    bm25 = "bm25"
+
+
+@dataclass(frozen=True)
+class Weighing:
+    weighting: Annotated[
+        Weighting | None, Option("--weighting", help="How to weigh the terms of texts. Default: tfidf.")
+    ] = None
+    model: Annotated[
+        str | None,
+        Option(
+            "--model", metavar="NAME", help="Embed texts with a sentence model: its Hugging Face name or its folder."
+        ),
+    ] = None
 
 
 @dataclass(frozen=True)
@@ -27,6 +49,24 @@ class TextInput:
         from nearbound.files.texts import holds_texts
 
         return self != TextInput() or (not columns.vector and holds_texts(reading.source(path)))
+
+    def either(
+        self, path: Path, columns: Columns, reading: Reading, vectors: Callable[[], Result], texts: Callable[[], Result]
+    ) -> Result:
+        """Go the way that suits a saved index or some data. A table with any column of numbers is taken for vectors."""
+        from nearbound.cli import saved
+        from nearbound.files.texts import holds_texts, is_plain
+
+        if saved.is_saved(path):
+            return texts() if saved.kind_of(path) == "DocumentIndex" else vectors()
+        if is_plain(path) or self != TextInput():
+            return texts() if self.applies(path, columns, reading) else vectors()
+        try:
+            return vectors()
+        except ValueError:
+            if columns.vector or not holds_texts(reading.source(path), beside_numbers=False):
+                raise
+        return texts()
 
     def read(self, path: Path, columns: Columns, reading: Reading, *filtered: str, **options: Any) -> "Texts":
         """Read the texts, and tell the user how. The options are those of `read_texts`."""

@@ -39,15 +39,29 @@ class Texts:
     table: Table | None = None  # the whole table, if it is one
 
 
-def holds_texts(source: Source) -> bool:
-    """Whether a path holds texts rather than vectors. A table is read to tell."""
+def is_plain(path: Path) -> bool:
+    """Whether `holds_texts` can tell from a glance."""
+    return path.is_dir() or path.suffix.lower() in PLAIN_SUFFIXES
+
+
+def holds_texts(source: Source, beside_numbers: bool = True) -> bool:
+    """Whether a path holds texts rather than vectors. A table is read to tell.
+
+    With `beside_numbers`, a few numeric columns beside one of prose are taken to describe the texts.
+    """
     suffix = source.path.suffix.lower()
-    if source.path.is_dir() or (suffix in PLAIN_SUFFIXES and suffix not in READERS):
+    if suffix in PLAIN_SUFFIXES and suffix not in READERS and not source.path.is_dir():
         return True
     try:
+        if source.path.is_dir():  # shards of vectors may come with a README
+            suffixes = [path.suffix.lower() for path in _files(source.path)]
+            shards = sum(suffix in READERS and suffix not in PLAIN_SUFFIXES for suffix in suffixes)
+            return not shards or shards < sum(suffix in PLAIN_SUFFIXES[1:] for suffix in suffixes)
         if suffix in PLAIN_SUFFIXES:
             return _is_prose(source)
         table = _table(source) if READERS.get(suffix, read).__module__.endswith(("tables", "delimited")) else None
+        if table and table.separator and table.cells.num_columns == 1:  # or spaces set its columns apart
+            return _is_prose(source)
     except (ValueError, OSError, LookupError, pa.ArrowException):  # the reader of vectors will say what is wrong
         return False
     if table is None or not len(table.cells):
@@ -57,7 +71,7 @@ def holds_texts(source: Source) -> bool:
         return False
     numbers = len(vector_columns([column for column in columns if column.kind != "list"]))
     prose = any(fold(column.name) in _TEXT_NAMES or _mean_length(column) >= _PROSE_BYTES for column in worded)
-    return not numbers or (prose and numbers < _FEW_NUMBERS)
+    return not numbers or (beside_numbers and prose and numbers < _FEW_NUMBERS)
 
 
 def _is_prose(source: Source) -> bool:
@@ -74,6 +88,7 @@ def read_texts(
     column: str | None = None,
     *,
     lines: bool = False,
+    whole: bool = False,
     usual: tuple[str | None, str | None] = (None, None),
     metadata: pa.Schema | None = None,
     storing: bool = False,
@@ -83,6 +98,7 @@ def read_texts(
     Args:
         column: The table's column of texts. By default, one with a name such as "text", or else the longest.
         lines: Take each line for a text, whatever the file's extension.
+        whole: Take a plain file for one text, with its name as the id.
         usual: The columns in which an earlier table had its texts and its ids.
         metadata, storing: As for `read_vectors`.
     """
@@ -90,7 +106,11 @@ def read_texts(
         found = _from_folder(source)
     else:
         with naming(source):
-            if lines or (source.path.suffix.lower() in PLAIN_SUFFIXES and not column):
+            plain = is_plain(source.path) and not column
+            if whole and plain and not lines:
+                texts, ids = (pa.array([cell], pa.large_string()) for cell in (_plain(source)[:-1], source.path.name))
+                found = Texts(texts, ids, notes=["one text; its id is the file's name"])
+            elif lines or plain:
                 found = _from_lines(source)
             else:
                 found = _from_table(_table(source), choice, column, usual, metadata, storing)
@@ -156,7 +176,7 @@ def _from_lines(source: Source) -> Texts:
 
 def _table(source: Source) -> Table:
     """Nothing tells a row of words from a row of names, so there is a header unless the user says otherwise."""
-    content = read(replace(source, spaces=False, header=source.header is not False))
+    content = read(replace(source, spaces=False, prose=True, header=source.header is not False))
     if not isinstance(content, Table):
         raise ValueError("holds an array of numbers, where texts are needed.")
     return content

@@ -168,7 +168,7 @@ def keys_in(text: str, tokenizer: Tokenizer | None) -> np.ndarray:
     """The keys of one text's tokens, in a few microseconds."""
     if tokenizer is not None:
         return _split_with(tokenizer, [text]).keys
-    data = bytearray(normalize(text).encode() + _PAD)
+    data = bytearray(normalize(text).encode(errors="replace") + _PAD)
     return _tokens(np.frombuffer(data, np.uint8), np.array((0, len(data) - PADDING)), True)[0].keys
 
 

@@ -66,7 +66,7 @@ class Weights:
 
     def __init__(self, collection: Counts, weighting: str, metric: str) -> None:
         size, held = len(collection), collection.frequencies()
-        self._keys = frozen(collection.keys)
+        self._keys, self.dim = frozen(collection.keys), max(len(collection.keys), 1)
         self._mean_length = max(int(collection.counts.sum(dtype=np.int64)), 1) / max(size, 1)
         if weighting == "bm25":
             self._idf = np.log1p((size - held + 0.5) / (held + 0.5))
@@ -79,6 +79,9 @@ class Weights:
     def symmetric(self) -> bool:
         """Whether a query is weighted as a document is. A BM25 score is the product of weights and plain counts."""
         return self._stored == self._asked
+
+    def rarity(self, columns: np.ndarray) -> np.ndarray:
+        return self._idf[columns]
 
     def matrix(self, rows: Counts, threads: int, as_queries: bool = False) -> Any:
         """A float32 CSR array of rows that have the collection's columns. Without any, it has one, of zeros."""
@@ -93,7 +96,7 @@ class Weights:
 
         run_jobs(weigh, len(cuts) - 1, threads)
         narrow = rows.starts.astype(np.int32) if len(out) < 2**31 else rows.starts  # or SciPy widens the columns
-        return csr_array((out, rows.columns, narrow), shape=(len(rows), max(len(self._keys), 1)))
+        return csr_array((out, rows.columns, narrow), shape=(len(rows), self.dim))
 
     def query(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The columns and weights of one query's tokens, which it sorts."""

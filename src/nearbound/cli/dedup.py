@@ -1,0 +1,75 @@
+"""The `dedup` command."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from nearbound.cli.options import Columns, Measure, Reading
+from nearbound.cli.terminal import counted, note, progress_bars
+from nearbound.cli.texts import AnyData, TextInput, Weighing
+
+_SIMILARITY = "How alike duplicates are at least: by Jaccard for texts, and by cosine for vectors. Default: 0.9."
+_DISTANCE = "Instead, how far apart they are at most under --metric. Texts are then compared as vectors."
+_Groups = Annotated[
+    Path | None,
+    Option("-o", "--output", metavar="FILE", help="Write the groups to a .csv, .tsv, .jsonl or .parquet file."),
+]
+_Cleaned = Annotated[
+    Path | None, Option("--cleaned", metavar="PATH", help="Write a copy of FILE that has only the first of each group.")
+]
+
+
+@dataclass(frozen=True)
+class Likeness:
+    min_similarity: Annotated[float | None, Option("--min-similarity", metavar="SHARE", help=_SIMILARITY)] = None
+    max_distance: Annotated[float | None, Option("--max-distance", metavar="DISTANCE", help=_DISTANCE)] = None
+    shingle: Annotated[
+        int | None, Option("--shingle", metavar="N", min=1, help="Compare texts by runs of N words. Default: 3.")
+    ] = None
+
+    def options(self, by_shingles: bool) -> dict[str, Any]:
+        if self.shingle and not by_shingles:
+            raise ValueError("--shingle applies only to texts that are compared by --min-similarity.")
+        given = {"min_similarity": self.min_similarity, "max_distance": self.max_distance, "shingle": self.shingle}
+        return {name: value for name, value in given.items() if value is not None}
+
+
+def dedup(
+    file: AnyData,
+    likeness: Likeness,
+    output: _Groups = None,
+    cleaned: _Cleaned = None,
+    *,
+    text: TextInput,
+    weighing: Weighing,
+    measure: Measure,
+    columns: Columns,
+    reading: Reading,
+) -> None:
+    """Group the near-duplicates in FILE, or write it without them."""
+    from nearbound.cli import results, saved
+    from nearbound.cli.deduplicated import Deduplicated
+    from nearbound.files.cleaned import check_cleaned
+
+    file.stat()
+    results.check(output, [file])
+    if cleaned and output and cleaned.resolve() == output.resolve():
+        raise ValueError("-o and --cleaned must name different files.")
+    if cleaned and saved.is_saved(file):
+        saved.check_target(cleaned, file)
+    elif cleaned:
+        check_cleaned(reading.source(file), cleaned, text.lines)
+    with progress_bars():
+        rows = Deduplicated(file, text, weighing, measure, columns, reading)
+        found = rows.duplicates(likeness.options(rows.are_texts and likeness.max_distance is None))
+        if cleaned:
+            rows.write_cleaned(found, cleaned)
+    total = len(found.kept) + len(found.dropped)
+    note(f"Found {counted(len(found.dropped), 'duplicate')} in {counted(len(found), 'group')}, among {counted(total)}")
+    if cleaned:
+        note(f"Wrote the {counted(len(found.kept))} that stay to {cleaned}")
+    if output or not cleaned:
+        table = rows.groups(found)
+        results.deliver(table.to_reader(1 << 15), len(table), output)

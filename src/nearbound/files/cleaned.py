@@ -1,0 +1,99 @@
+"""Writes a copy of a data file or folder that has only some of its rows."""
+
+import csv
+import io
+import shutil
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from nearbound.files.formats import READERS, naming, read
+from nearbound.files.output import check_writable, write_table, writing
+from nearbound.files.replacing import replacing
+from nearbound.files.source import Source, Table
+from nearbound.files.texts import PLAIN_SUFFIXES, Texts
+
+_COPIED = (
+    ".csv",
+    ".tsv",
+    ".tab",
+    ".dat",
+    ".vec",
+    ".jsonl",
+    ".ndjson",
+    *PLAIN_SUFFIXES,
+)  # line by line, as they are written
+
+
+def check_cleaned(source: Source, target: Path, lines: bool) -> None:
+    """Refuse now what could not be written after the work is done."""
+    if source.path.is_dir():
+        if target.exists() or target.resolve().is_relative_to(source.path.resolve()):
+            raise ValueError(f"cannot write {target}: the cleaned folder must be a new one, outside {source.path}.")
+        return check_writable(target)
+    suffix = source.path.suffix.lower()
+    allowed = [suffix] * (lines or suffix in _COPIED)
+    if not lines and suffix in READERS and suffix not in PLAIN_SUFFIXES:
+        is_array = READERS[suffix].__module__.endswith("arrays")
+        allowed += [".npy"] if is_array else [".parquet", ".jsonl"]
+    if allowed and target.suffix.lower() not in allowed:
+        names = " or ".join(suffix or "no extension" for suffix in dict.fromkeys(allowed))
+        raise ValueError(f"cannot write {target}: a cleaned copy of {source.path.name} must end in {names}.")
+    check_writable(target, [source.path])
+
+
+def write_cleaned(source: Source, texts: Texts | None, keep: np.ndarray, target: Path) -> None:
+    """`keep` masks the rows. `texts` is what was read, unless that was vectors."""
+    if texts and source.path.is_dir():
+        assert texts.ids is not None
+        return _copy_files(source.path, texts.ids.filter(keep).to_pylist(), target)
+    if texts and texts.table is None:
+        return _copy_lines(source, np.flatnonzero(~keep), target)
+    with naming(source):
+        content = texts.table if texts else read(source)
+    assert content is not None
+    if not isinstance(content, Table):
+        with writing(target), replacing(target) as file:
+            np.save(file, content.values[keep])
+    elif target.suffix.lower() == source.path.suffix.lower() and target.suffix.lower() in _COPIED:
+        # A word2vec file begins with its number of words.
+        counted = f"{keep.sum()} {content.cells.num_columns - 1}\n" if content.id_column == 0 else None
+        _copy_lines(source, _lines_of(content, ~keep, source), target, counted)
+    else:
+        write_table(content.cells.filter(keep).to_reader(1 << 15), target)
+
+
+def _lines_of(table: Table, rows: np.ndarray, source: Source) -> np.ndarray:
+    """The lines, from 0, that these rows take in the file. The table counts a record with line breaks in it as one."""
+    if table.lines is None:
+        raise ValueError(f"{source.path} does not have one row on each line. Write the cleaned rows as .parquet.")
+    numbers = table.lines[rows] - 1
+    if not table.separator:
+        return numbers
+    csv.field_size_limit(2**31 - 1)
+    records = csv.reader(io.StringIO(source.text().decode()), delimiter=table.separator)
+    ends = np.array([0, *(records.line_num for _ in records)])
+    return np.flatnonzero(np.repeat(np.isin(np.arange(len(ends) - 1), numbers), np.diff(ends)))
+
+
+def _copy_lines(source: Source, dropped: np.ndarray, target: Path, heading: str | None = None) -> None:
+    """The others keep their encoding and their line ends."""
+    unwanted = set(dropped.tolist())
+    with source.path.open(encoding=source.encoding, newline="") as old, writing(target), replacing(target) as file:
+        new = io.TextIOWrapper(file, source.encoding, newline="")
+        lines = (line for number, line in enumerate(old) if number not in unwanted)
+        if heading:
+            next(lines)
+            new.write(heading)
+        new.writelines(lines)
+        new.detach()
+
+
+def _copy_files(folder: Path, names: list[str], target: Path) -> None:
+    """The new folder appears only once it is complete."""
+    with writing(target), tempfile.TemporaryDirectory(prefix=".nearbound-", dir=target.resolve().parent) as drafts:
+        for name in names:
+            (path := Path(drafts, "cleaned", name)).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(folder / name, path)
+        Path(drafts, "cleaned").rename(target)

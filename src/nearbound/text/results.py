@@ -1,0 +1,43 @@
+"""What a `DocumentIndex` returns."""
+
+from itertools import pairwise
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from nearbound.index.neighbors import Neighbors
+
+if TYPE_CHECKING:
+    import pyarrow
+
+
+class Documents(NamedTuple):
+    """Stored documents. For one id, `texts` is a string. `metadata` is None for an index without any."""
+
+    texts: list[str] | str
+    metadata: "pyarrow.Table | None"
+
+
+class Match(NamedTuple):
+    """Why a document was a hit."""
+
+    terms: dict[str, float]  # shared terms and their parts of the product of the two vectors, largest first
+    passage: str  # the part of the document that fits best: its text[start:end]
+    start: int
+    end: int
+
+
+class Hits(NamedTuple):
+    """A batch's answers, which differ in length."""
+
+    found: Neighbors  # (queries, width)
+    keep: np.ndarray  # which of those are hits
+
+    def each(self) -> list[Neighbors]:
+        found, keep = self
+        ids, distances, metric = found.ids[keep], found.distances[keep], found._metric
+        spans = pairwise([0, *keep.sum(axis=1).cumsum().tolist()])
+        if found._source is None:
+            return [Neighbors(ids[a:b], distances[a:b], metric) for a, b in spans]
+        rows = found._rows[keep]
+        return [Neighbors(ids[a:b], distances[a:b], metric, found._source, rows[a:b]) for a, b in spans]

@@ -1,0 +1,158 @@
+import csv
+import io
+import json
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+
+import nearbound
+from nearbound.cli.app import run
+
+TABLE = (
+    'id,title,text,stars\r\nr1,Cats,"The cat; sat, on\r\nthe mat",-1\r\nr2,급식,학교 급식을; 먹었다,4\r\n\r\n'
+    'r3,Again,"The cat; sat on\r\nthe ""mat""",5\r\nr4,Sum,=dog; barks,2\r\n'
+)
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    """Runs a command line, and returns the rows that it prints or, if it is to fail, its message."""
+    monkeypatch.chdir(tmp_path)
+    Path("docs/sub").mkdir(parents=True)
+    Path("docs/a.md").write_text(
+        "# Rivers\n\n" + "Filler words here. " * 40 + "The Han river runs through Seoul.", "utf-8"
+    )
+    Path("docs/sub/b.txt").write_text("급식\n학교 급식을 먹었다 river\n", "utf-8")
+    Path("docs/sub/c.txt").write_text("급식\n학교 급식을 먹었다 river!\n", "utf-8")
+    Path("docs/photo.png").write_bytes(b"\x89PNG")
+    Path("lines.txt").write_text("red cat\n\nred dog 2\nRed cat.\n")
+    Path("table.csv").write_bytes(TABLE.encode())
+
+    def command(line, fails=False):
+        with pytest.raises(SystemExit) as stop:
+            run(shlex.split(line))
+        out, err = capsys.readouterr()
+        assert stop.value.code == fails, err
+        return err if fails else json.loads(out) if "--json" in line else list(csv.DictReader(io.StringIO(out)))
+
+    return command
+
+
+def column(rows, name="neighbor"):
+    return [row[name] for row in rows]
+
+
+def test_search_of_a_folder_prints_titles_and_snippets(command):
+    (row,) = command("search docs --text seoul")
+    assert (row["query"], row["neighbor"], row["title"]) == ("seoul", "a.md", "Rivers")
+    assert row["snippet"].endswith("runs through Seoul.")
+    assert column(command("search docs --text 급식 --text zebra --weighting bm25")) == ["sub/b.txt", "sub/c.txt"]
+    assert column(command("search docs lines.txt")) == []
+
+
+def test_lines_and_tables_are_recognised(command):
+    assert column(command("similar lines.txt -k 1")) == ["3", "0", "0"]
+    rows = command("search table.csv --text cat --where 'stars>0' --show stars")
+    assert [(row["neighbor"], row["title"], row["stars"]) for row in rows] == [("r3", "Again", "5")]
+    assert column(command("search table.csv --text dog"), "snippet") == ["'=dog; barks"]
+    assert column(command("similar table.csv --text-column text --id r1")) == ["r3"]
+    assert column(command("search table.csv --id r2 --text-column title")) == ["r2"]
+    assert len(command("similar table.csv --metric euclidean -k 1")[0]) == 4  # by its numbers, as any table with some
+    Path("words.csv").write_text("name,note\na,red; cat\nb,red; dog\n")
+    assert column(command("similar words.csv")) == ["b", "a"]
+
+
+def test_text_that_is_not_utf8_is_named(command):
+    Path("docs/old.txt").write_bytes("급식".encode("cp949"))
+    message = command("search docs --text 급식", fails=True)
+    assert "old.txt" in message and "--encoding" in message
+    assert column(command("search docs/old.txt --text 급식 --encoding cp949")) == ["0"]
+
+
+def test_a_saved_index_of_texts_is_built_changed_and_described(command):
+    command("build table.csv -o saved --weighting bm25")
+    Path("more.csv").write_text("text,id,title\nzebra,r5,A title that is longer than its text\nnew cat,r1,T\n")
+    assert "already has the id 'r1'" in command("add saved more.csv", fails=True)
+    assert "has no ids" in command("add saved lines.txt", fails=True)
+    command("add saved more.csv --replace")
+    command("remove saved --where stars=5")
+    assert column(command("search saved --text 'zebra cat'")) == ["r5", "r1"]
+    facts = command("info saved --json")
+    assert (facts["rows"], facts["weighting"], facts["text_column"]) == (4, "bm25", "text")
+    assert "not built with tfidf" in command("similar saved --weighting tfidf", fails=True)
+    command("build saved -o again")
+    assert nearbound.load("again").describe()["weighting"] == "bm25"
+
+    command("build docs -o folder")
+    command("add folder lines.txt")
+    assert column(command("search folder --text dog")) == ["lines.txt"]
+
+
+def test_a_saved_index_of_vectors_serves_as_data(command):
+    Path("first.csv").write_text("name,x,y\na,0,0\nb,3,4\n")
+    Path("second.csv").write_text("name,y,x\nc,1,9\n")
+    command("build first.csv -o first --metric euclidean")
+    command("build second.csv -o second")
+    command("add first second")
+    command("build first -o third")
+    third = nearbound.load("third")
+    assert third.get("c").vectors.tolist() == [9, 1] and third.describe()["metric"] == "euclidean"
+    assert column(command("search third second -k 1")) == ["c"]
+    command("build second.csv -o scaled --scale")
+    assert "--scale" in command("add first scaled", fails=True)
+    assert "index of vectors" in command("search first --text a", fails=True)
+    assert "index of vectors" in command("add first lines.txt --lines", fails=True)
+
+
+def test_other_saved_objects_are_described_and_not_searched(command):
+    nearbound.reduce.PCA(1).fit(np.eye(3)).save("reducer")
+    assert command("info reducer --json")["kind"] == "PCA"
+    assert "a reducer" in command("similar reducer", fails=True) and "a reducer" in command(
+        "remove reducer --id 1", fails=True
+    )
+
+
+def test_dedup_lists_groups_and_copies_what_stays_as_it_is_written(command):
+    rows = command("dedup table.csv")
+    assert [(row["group"], row["id"], row["kept"]) for row in rows] == [("1", "r1", "true"), ("1", "r3", "false")]
+    command("dedup table.csv --cleaned clean.csv -o groups.parquet")
+    assert Path("clean.csv").read_bytes() == (TABLE[: TABLE.index("r3")] + TABLE[TABLE.index("r4") :]).encode()
+    assert pq.read_table("groups.parquet")["similarity"].to_pylist() == [None, 1]
+    command("dedup table.csv --cleaned clean.parquet")
+    assert pq.read_table("clean.parquet")["id"].to_pylist() == ["r1", "r2", "r4"]
+    command("dedup lines.txt --cleaned clean.txt")
+    assert Path("clean.txt").read_text() == "red cat\n\nred dog 2\n"
+    command("dedup docs --cleaned clean")
+    assert sorted(path.name for path in Path("clean").rglob("*.*")) == ["a.md", "b.txt"]
+    command("build docs -o saved")
+    command("dedup saved --cleaned fewer")
+    assert (len(nearbound.load("saved")), len(nearbound.load("fewer"))) == (3, 2)
+
+
+def test_dedup_of_vectors(command):
+    np.save("rows.npy", np.array([[1, 0], [0, 1], [2, 0], [0, 1.5]], np.float32))
+    assert column(command("dedup rows.npy"), "id") == ["0", "2", "1", "3"]
+    command("dedup rows.npy --metric euclidean --max-distance 0.5 --cleaned clean.npy")
+    assert np.load("clean.npy").tolist() == [[1, 0], [0, 1], [2, 0]]
+    Path("words.vec").write_text("3 2\nof 1 0\nthe 0 1\nto 2 0\n")
+    command("dedup words.vec --cleaned clean.vec")
+    assert Path("clean.vec").read_text() == "2 2\nof 1 0\nthe 0 1\n"
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("dedup lines.txt --cleaned lines.txt", "also an input"),
+        ("dedup docs --cleaned docs/clean", "a new one, outside"),
+        ("dedup table.csv --cleaned a.csv -o a.csv", "different files"),
+        ("dedup table.csv --cleaned a.npy", "must end in .csv"),
+        ("dedup lines.txt --metric euclidean", "need --max-distance"),
+        ("search docs --text a --scale", "for vectors"),
+        ("search table.csv --text a --text-column nope", "has no column 'nope'"),
+    ],
+)
+def test_refusals_name_the_cause(command, line, message):
+    assert message in command(line, fails=True)
