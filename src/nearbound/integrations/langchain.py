@@ -1,0 +1,172 @@
+"""A LangChain vector store on an `Index`."""
+
+import json
+import os
+import threading
+import uuid
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+try:
+    from langchain_core.documents import Document
+    from langchain_core.embeddings import Embeddings
+    from langchain_core.vectorstores import VectorStore
+    from langchain_core.vectorstores.utils import maximal_marginal_relevance
+except ImportError as error:
+    raise ImportError('This needs the "langchain" extra. In a clone, run: pip install ".[langchain]"') from error
+
+from nearbound.index.index import Index
+from nearbound.index.neighbors import Neighbors
+from nearbound.integrations.langchain_filters import alternatives, cells
+from nearbound.loading import load
+
+_NOTE = "nearbound.langchain"  # in the index's notes: the columns that filters can use
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    raise TypeError(f"A document's metadata must hold only what JSON can, but holds {value!r}.")
+
+
+def _documents(ids: Iterable[str], table: Any) -> list[Document]:
+    rows = zip(ids, table["text"].to_pylist(), table["metadata"].to_pylist(), strict=True)
+    return [Document(text, id=id, metadata=json.loads(metadata)) for id, text, metadata in rows]
+
+
+class NearboundVectorStore(VectorStore):
+    """Documents and their embeddings, searched exactly unless `recall` says otherwise.
+
+    Args:
+        embedding: The model for documents and queries.
+        **options: Those of `Index`, such as `metric`, `recall` and `dtype`.
+
+    A search's `filter` is a dict of values, of lists of values, or of $eq, $ne, $in, $nin, $gt, $gte, $lt
+    and $lte, which $and and $or combine.
+    """
+
+    def __init__(self, embedding: Embeddings, **options: Any) -> None:
+        self.embedding, self.index, self._lock = embedding, Index(**options), threading.Lock()
+        self.index.notes[_NOTE] = []
+
+    @property
+    def embeddings(self) -> Embeddings:
+        return self.embedding
+
+    @classmethod
+    def from_texts(
+        cls,
+        texts: list[str],
+        embedding: Embeddings,
+        metadatas: list[dict] | None = None,
+        *,
+        ids: list[str] | None = None,
+        **options: Any,
+    ) -> Self:
+        store = cls(embedding, **options)
+        store.add_texts(texts, metadatas, ids=ids)
+        return store
+
+    def add_texts(
+        self, texts: Iterable[str], metadatas: list[dict] | None = None, *, ids: Sequence[Any] | None = None, **_: Any
+    ) -> list[str]:
+        """Store texts, replacing any with the same ids. Nothing is stored if any is refused."""
+        texts = list(texts)
+        metadatas, ids = metadatas or [{}] * len(texts), ids or [None] * len(texts)
+        if not len(texts) == len(metadatas) == len(ids):
+            raise ValueError(f"There are {len(texts)} texts, {len(metadatas)} metadatas and {len(ids)} ids.")
+        names = [str(uuid.uuid4() if id is None else id) for id in ids]
+        last = list({name: place for place, name in enumerate(names)}.values())  # of an id given twice, the later wins
+        written = [json.dumps(metadatas[n] or {}, default=_plain) for n in last]
+        rows = [cells(json.loads(metadata)) for metadata in written]
+        if not rows:
+            return []
+        typed = {column: [row.get(column, []) for row in rows] for column in set().union(*rows)}
+        texts = [texts[n] for n in last]
+        vectors = self.embedding.embed_documents(texts)
+        with self._lock:
+            self.index.upsert(vectors, [names[n] for n in last], {"text": texts, "metadata": written, **typed})
+            self.index.notes[_NOTE] = sorted({*self.index.notes[_NOTE], *typed})
+        return names
+
+    def _where(self, filter: dict | None) -> dict[str, Any]:
+        options = alternatives({} if filter is None else filter, set(self.index.notes[_NOTE]))
+        return {"only": []} if not options else {"where": options} if all(options) else {}
+
+    def _known(self, ids: Iterable[str]) -> list[str]:
+        return [id for id in dict.fromkeys([ids] if isinstance(ids, str) else map(str, ids)) if id in self.index]
+
+    def delete(self, ids: list[str] | None = None, filter: dict | None = None, **_: Any) -> bool:
+        """Delete the documents with these ids, or that match a filter, or both. Unknown ids are ignored."""
+        if ids is None and not filter:
+            raise ValueError("delete needs ids or a filter. To delete everything, pass store.index.ids.")
+        with self._lock:
+            if "only" not in (where := self._where(filter)):
+                self.index.remove(self._known(ids) if ids is not None else None if where else self.index.ids, **where)
+        return True
+
+    def get_by_ids(self, ids: Sequence[str], /) -> list[Document]:
+        with self._lock:
+            known = self._known(ids)
+            return _documents(known, self.index.get(known).metadata) if known else []
+
+    def _search(self, embedding: Any, k: int, filter: dict | None, recall: float | None = None) -> Neighbors:
+        return self.index.search(np.asarray(embedding, np.float64), k, recall=recall, **self._where(filter))
+
+    def similarity_search_with_score_by_vector(
+        self, embedding: list[float], k: int = 4, filter: dict | None = None, **options: Any
+    ) -> list[tuple[Document, float]]:
+        """The score is a distance: smaller is closer."""
+        hits = self._search(embedding, k, filter, **options)
+        found = _documents(hits.ids, hits.metadata) if len(hits.ids) else []
+        return list(zip(found, hits.distances.tolist(), strict=True))
+
+    def similarity_search_with_score(self, query: str, k: int = 4, **options: Any) -> list[tuple[Document, float]]:
+        return self.similarity_search_with_score_by_vector(self.embedding.embed_query(query), k, **options)
+
+    def similarity_search_by_vector(self, embedding: list[float], k: int = 4, **options: Any) -> list[Document]:
+        return [document for document, _ in self.similarity_search_with_score_by_vector(embedding, k, **options)]
+
+    def similarity_search(self, query: str, k: int = 4, **options: Any) -> list[Document]:
+        return self.similarity_search_by_vector(self.embedding.embed_query(query), k, **options)
+
+    def _select_relevance_score_fn(self) -> Callable[[float], float]:
+        similarity = self.index._state.settings.metric.similarity
+        return lambda distance: float(np.clip(similarity(np.asarray(distance)), 0, 1))
+
+    def max_marginal_relevance_search_by_vector(
+        self,
+        embedding: list[float],
+        k: int = 4,
+        fetch_k: int = 20,
+        lambda_mult: float = 0.5,
+        filter: dict | None = None,
+        **options: Any,
+    ) -> list[Document]:
+        with self._lock:  # or a document could go between being found and being fetched
+            ids = self._search(embedding, max(fetch_k, k), filter, **options).ids
+            vectors, table = self.index.get(ids)
+        picks = maximal_marginal_relevance(np.asarray(embedding), list(vectors), lambda_mult, k)
+        return _documents(ids[picks], table.take(picks)) if picks else []
+
+    def max_marginal_relevance_search(
+        self, query: str, k: int = 4, fetch_k: int = 20, lambda_mult: float = 0.5, **options: Any
+    ) -> list[Document]:
+        embedding = self.embedding.embed_query(query)
+        return self.max_marginal_relevance_search_by_vector(embedding, k, fetch_k, lambda_mult, **options)
+
+    def save(self, path: str | os.PathLike) -> None:
+        """Write one file, atomically. It holds no pickle, and not the model."""
+        with self._lock:
+            self.index.save(path)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike, embedding: Embeddings) -> Self:
+        """Open a saved store. `embedding` must be the model that filled it."""
+        store = cls(embedding)
+        store.index = load(path)
+        if not isinstance(store.index, Index) or _NOTE not in store.index.notes:
+            raise ValueError(f"{path} was not saved by a {cls.__name__}. Open it with nearbound.load.")
+        return store
