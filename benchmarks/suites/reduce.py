@@ -69,13 +69,17 @@ def pca(data: VectorSet) -> Iterator[Figure]:
         yield _raced(f"{dim} to {count}", sides, 2, kept)
 
 
-def _distortion(rows: Any) -> Callable[[np.ndarray], str]:
+def _distortion(rows: Any) -> Callable[[Any], str]:
+    from sklearn.base import clone
     from sklearn.metrics import euclidean_distances
 
     true = euclidean_distances(rows[:300], squared=True)
 
-    def typical(reduced: np.ndarray) -> str:
-        return f"{np.median(abs(euclidean_distances(reduced[:300], squared=True)[true > 0] / true[true > 0] - 1)):.3f}"
+    def typical(fitted: Any) -> str:
+        """Over 20 seeds, as one matrix's luck says nothing about the method."""
+        draws = (clone(fitted).set_params(random_state=seed).fit_transform(rows[:300]) for seed in range(20))
+        ratios = [euclidean_distances(reduced, squared=True)[true > 0] / true[true > 0] for reduced in draws]
+        return f"{np.median(abs(np.array(ratios) - 1)):.3f}"
 
     return typical
 
@@ -83,11 +87,13 @@ def _distortion(rows: Any) -> Callable[[np.ndarray], str]:
 def _sparse_projections(rows: Any, count: int) -> Sides:
     from sklearn.random_projection import SparseRandomProjection
 
+    def run(projection: Any) -> Any:
+        projection.fit_transform(rows)
+        return projection
+
     return {
-        US: lambda: reduce.SparseRandomProjection(count).fit_transform(rows),
-        "scikit-learn": _unchecked(
-            lambda: SparseRandomProjection(count, dense_output=True, random_state=0).fit_transform(rows)
-        ),
+        US: lambda: run(reduce.SparseRandomProjection(count)),
+        "scikit-learn": _unchecked(lambda: run(SparseRandomProjection(count, dense_output=True, random_state=0))),
     }
 
 

@@ -75,6 +75,12 @@ def test_sets_of_tokens():
     assert index.search(sets[2:4], k=1).ids.tolist() == [[2], [3]]
 
 
+def test_sparse_outputs_stay_sparse():
+    index = Index([["a", "b"], ["b", "c"], ["d"]], reduce=reduce.HashingTrick(2**24))
+    index.add({"d": 2, "e": 1})
+    assert index.search(["d", "e"], k=2).ids.tolist() == [3, 2] and index.nbytes < 2**20
+
+
 def test_saving_and_searching_without_scikit_learn(tmp_path, python):
     index = Index(reduce=reduce.PCA(5).fit(ROWS))
     index.add(ROWS, metadata={"n": range(300)})

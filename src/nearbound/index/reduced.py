@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from nearbound.files.saved import Stored
-from nearbound.index.arrays import MAX_DIMENSIONS, as_array
+from nearbound.index.arrays import as_array
 from nearbound.index.device import find_device
 from nearbound.index.index import Index
 from nearbound.index.neighbors import Neighbors
@@ -49,8 +49,6 @@ class ReducedIndex(Index):
             reducer = type(reducer)(**reducer.get_params() | {"threads": self._threads}).fit(vectors)
         entry, arrays = reducer._stored("reducer.")
         self._hold(entry, {name: np.array(array, order="C") for name, array in arrays.items()})
-        if self._map.shape[1] > MAX_DIMENSIONS:
-            raise ValueError(f"An index holds up to {MAX_DIMENSIONS:,} dimensions, and {reducer!r} gives more.")
         settings = self._state.settings
         if (metric := metric_for(self._map, settings.metric.name)) != settings.metric.name:
             self._state = Snapshot(settings._replace(metric=find_metric(metric)))
@@ -63,7 +61,7 @@ class ReducedIndex(Index):
             return super()._fill(None, ids, metadata, device)
         self.add(vectors, ids, metadata)
 
-    def _reduced(self, given: Any, name: str, threads: int | None = None) -> np.ndarray:
+    def _reduced(self, given: Any, name: str, threads: int | None = None) -> Any:
         inputs = self._map.shape[0]
         if inputs is None:
             from nearbound.transforms.maps.tokens import as_token_rows, is_one_set
@@ -77,7 +75,10 @@ class ReducedIndex(Index):
             rows = as_csr(rows.reshape(1, -1) if single else rows) if is_sparse(rows) else np.atleast_2d(rows)
             require_width(rows, inputs, (name, "those that the reducer was fitted on"))
         reduced = self._map.apply(rows, 1 if single else self._workers(threads), name)
-        reduced = reduced.toarray() if is_sparse(reduced) else reduced
+        if single and is_sparse(reduced):
+            from scipy.sparse import coo_array
+
+            return coo_array(reduced).reshape(reduced.shape[1:])
         return reduced[0] if single else reduced
 
     def _require_same_columns(self, given: Any, name: str) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from nearbound.index.vectors import whole_number
-from nearbound.reduce.base import Transformer, linear_map
+from nearbound.reduce.base import Transformer, linear_map, small_algebra
 from nearbound.runtime.jit import frozen
 from nearbound.runtime.progress import reporting
 from nearbound.transforms.linear import spectrum
@@ -84,8 +84,9 @@ class _Axes(Transformer):
     def _from_moments(self, X: Any, moments: Moments) -> Map:
         count, mean, scatter = moments.count, moments.mean, moments.scatter
         scatter = scatter if self._centres else scatter + count * np.outer(mean, mean)
-        squares, axes = spectrum(scatter, self._wanted((count, len(mean))))
-        found = self._from_axes(X, count, mean, scatter.diagonal(), squares, axes)
+        with small_algebra(len(mean)):
+            squares, axes = spectrum(scatter, self._wanted((count, len(mean))))
+            found = self._from_axes(X, count, mean, scatter.diagonal(), squares, axes)
         self._moments = moments
         return found
 

@@ -1,7 +1,9 @@
 """The one convention of all reducers: how they take input, check settings, and are saved."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from importlib import import_module
 from numbers import Integral
 from typing import Any, ClassVar, Self
@@ -9,6 +11,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, check_random_state, validate_data
+from threadpoolctl import ThreadpoolController
 
 from nearbound.files.errors import BadFile
 from nearbound.files.saved import Saved, Stored
@@ -28,6 +31,7 @@ from nearbound.transforms.maps.base import (
 from nearbound.transforms.maps.sparse import SparseAffine
 
 MOST_WEIGHTS = 2**30
+_limiting = threading.Lock()
 
 
 def linear_map(like: Any, weights: np.ndarray, centre: Any = None, bias: Any = None) -> Map:
@@ -39,6 +43,25 @@ def linear_map(like: Any, weights: np.ndarray, centre: Any = None, bias: Any = N
         return SparseAffine(np.ascontiguousarray(weights, dtype), shifted.astype(dtype))
     centre = np.zeros(inputs) if centre is None else np.array(centre, np.float64)
     return Affine(np.ascontiguousarray(weights, dtype), centre, bias.astype(dtype))
+
+
+@cache
+def _pools() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+@contextmanager
+def small_algebra(dim: int) -> Iterator[None]:
+    """Hold BLAS to one thread for a small matrix. More gain nothing, and then spin on the cores that kernels need."""
+    # The limit is the whole process's, so two threads that overlapped would restore each other's.
+    if 64 < dim <= 1024 and _limiting.acquire(blocking=False):
+        try:
+            with _pools().limit(limits=1, user_api="blas"):
+                yield
+        finally:
+            _limiting.release()
+    else:
+        yield
 
 
 def one_of(value: Any, name: str, choices: tuple[str, ...]) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 
 from nearbound.bounds import jl_dimension
 from nearbound.index.vectors import whole_number
-from nearbound.reduce.base import Unlearned, linear_map
+from nearbound.reduce.base import Unlearned, linear_map, small_algebra
 from nearbound.runtime.jit import frozen
 from nearbound.transforms.maps.affine import Activated
 from nearbound.transforms.maps.base import Map, float_type, is_sparse, require_finite
@@ -159,7 +159,8 @@ class HyperplaneBits(Unlearned):
         if is_sparse(X):
             return Activated(linear_map(X, normals, centre if self.center else None), "positive")
         groups = np.split(normals.astype(np.float64), range(inputs, bits, inputs), axis=1)
-        return Signs.of(np.hstack([_orthonormal(group) for group in groups]), centre)
+        with small_algebra(inputs):
+            return Signs.of(np.hstack([_orthonormal(group) for group in groups]), centre)
 
     def _bytes_each(self, dtype: np.dtype) -> float:
         return 1 / 8

@@ -5,29 +5,94 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numba import types
 
+from nearbound.runtime import instructions
 from nearbound.runtime.jit import aligned_zeros, frozen, kernel
-from nearbound.transforms.linear import PANEL, as_panels, multiply
+from nearbound.runtime.lanes import F32, F64, I32, VOID, Code, Pointer, Value, Variable, emitted
+from nearbound.transforms.linear import PANEL, as_panels
+from nearbound.transforms.maps.ahead import Ahead
 from nearbound.transforms.maps.base import Map, as_floats
 
+_LANES = 16
 _BLOCK = 48  # rows that are centred at a time, and stay in the cache for all panels
+
+
+def _multiply_columns(
+    rows: Pointer,
+    count: Value,
+    weights: Pointer,
+    inputs: Value,
+    out: Pointer,
+    places: range,
+    many: int,
+    ahead: Ahead,
+    column: Value,
+) -> None:
+    """The outputs of one line of vectors, which begin at `places`, for `many` rows at a time and then singly."""
+    code, lanes, done = rows.code, places.step, rows.code.constant(0)
+    for at_once in (many, 1):
+        stop = count // at_once * at_once
+        with code.loop(done, stop, at_once) as first:
+            sums = {(n, at): Variable(code.constant(0, out.element, lanes)) for n in range(at_once) for at in places}
+            with code.loop(0, inputs) as place:
+                ahead.fetch()
+                line = {at: (weights + place * PANEL + at).load(lanes) for at in places}
+                for (n, at), total in sums.items():
+                    total.value = line[at].times_plus(rows.row(first + n)[place], total.value)
+            for (n, at), total in sums.items():
+                (out.row(first + n) + column + at).store(total.value)
+        done = stop
+
+
+@emitted()
+def _multiply_block(
+    code: Code, rows: Pointer, count: Value, panels: Pointer, width: Value, upcoming: Pointer, out: Pointer
+) -> None:
+    """The sums of `linear.multiply`, without the work on a last panel's padding, which few components mostly are."""
+    inputs, wide, ahead = panels.shape[1], instructions.has_wide_registers(), Ahead(upcoming)
+    lanes = (16 if wide else 8) // (1 if panels.element == F32 else 2)
+    shapes = {4: 6, 3: 8, 2: 8, 1: 8} if wide else {2: 6, 1: 6}  # rows at once, by the vectors in a line of sums
+    with code.loop(0, width, max(shapes) * lanes) as column:
+        vectors = ((width - column + (lanes - 1)) // lanes).at_most(max(shapes))
+        weights = panels + (column & -PANEL) * inputs + (column & (PANEL - 1))
+        for across, many in shapes.items():
+            with code.when(vectors.equals(across)):
+                _multiply_columns(
+                    rows, count, weights, inputs, out, range(0, across * lanes, lanes), many, ahead, column
+                )
+
+
+@emitted()
+def _centre_row(code: Code, row: Pointer, centre: Pointer, out: Pointer) -> None:
+    """In float64, so a far centre costs no digits."""
+    with code.loop(0, row.shape[0], _LANES) as at:
+        value = (row + at).load(_LANES, row.shape[0] - at).to(F64) - (centre + at).load(_LANES)
+        (out + at).store(value.to(out.element))
+
+
+@emitted(types.boolean)
+def _deliver(code: Code, sums: Pointer, bias: Pointer, out: Pointer) -> Value:
+    """Add the bias, and return whether all is finite. A bad input reaches every output, even through a zero weight."""
+    count, width = out.shape
+    zeros = Variable(code.constant(0, out.element, _LANES))
+    with code.loop(0, count) as row, code.loop(0, width, _LANES) as at:
+        value = (sums.row(row) + at).load(_LANES) + (bias + at).load(_LANES)
+        zeros.value = value.times_plus(0, zeros.value)
+        wanted = code.counting(I32, _LANES) < (width - at).to(I32)
+        code.call(f"llvm.masked.store.{value.suffix}.p0", VOID, value, out.row(row) + at, I32(1), wanted)
+    return zeros.value.fold().equals(0)
 
 
 @kernel
 def _project(rows: Any, centre: Any, panels: Any, bias: Any, centred: Any, sums: Any, out: Any) -> bool:
-    finite = True
-    for first in range(0, len(rows), len(centred)):
-        count = min(len(centred), len(rows) - first)
+    finite, block = True, len(centred)
+    for first in range(0, len(rows), block):
+        count = min(block, len(rows) - first)
         for n in range(count):
-            row, target = rows[first + n], centred[n]
-            for j in range(len(row)):
-                target[j] = row[j] - centre[j]  # in float64, so a far centre costs no digits
-        multiply(centred, count, panels, sums)
-        for n in range(count):
-            line, target = sums[n], out[first + n]
-            for j in range(len(target)):
-                target[j] = value = line[j] + bias[j]
-                finite &= abs(value) < np.inf  # a bad input reaches every output, even through a zero weight
+            _centre_row(rows[first + n], centre, centred[n])
+        _multiply_block(centred, count, panels, out.shape[1], rows[first + count : first + count + block], sums)
+        finite &= _deliver(sums, bias, out[first : first + count])
     return finite
 
 
@@ -49,13 +114,14 @@ class Affine(Map):
 
     @cached_property
     def _operands(self) -> tuple[np.ndarray, ...]:
-        return frozen(self.centre), as_panels(self.weights, self.dtype), frozen(self.bias)
+        centre, bias = (frozen(np.pad(part, (0, -len(part) % _LANES))) for part in (self.centre, self.bias))
+        return centre, as_panels(self.weights, self.dtype), bias
 
     def fill(self, rows: Any, out: np.ndarray) -> bool:
-        (inputs, outputs), block = self.shape, min(_BLOCK, len(out))
-        centred = np.empty((block, inputs), self.dtype)
-        sums = (aligned_zeros if block == _BLOCK else np.empty)((block, outputs + PANEL - 1 & -PANEL), self.dtype)
-        return _project(as_floats(rows), *self._operands, centred, sums, out)
+        (centre, panels, bias), block = self._operands, min(_BLOCK, len(out))
+        centred = (aligned_zeros if block == _BLOCK else np.zeros)((block, len(centre) + _LANES), self.dtype)
+        sums = (aligned_zeros if block == _BLOCK else np.zeros)((block, len(bias)), self.dtype)
+        return _project(as_floats(rows), centre, panels, bias, centred, sums, out)
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,8 +12,9 @@ from nearbound.runtime.lanes import F32, Code, Pointer, Value, emitted
 from nearbound.runtime.progress import report
 from nearbound.runtime.threads import checkpoint, run_jobs, run_slices
 from nearbound.transforms.linear import PANEL
+from nearbound.transforms.maps.ahead import Ahead
 from nearbound.transforms.maps.base import VALUES_AT_ONCE, as_floats, chunks, float_type, is_sparse, require_finite
-from nearbound.transforms.maps.shorts import NORM, TILE, rounded, tile_lanes, tile_sums
+from nearbound.transforms.maps.shorts import NORM, TILE, VECTOR, rounded, tile_sums, tile_vectors
 
 _BLOCK = 256  # rows that share a scale for each column; a value is then rounded to 1/2000 of its column's spread
 _BLOCKS_IN_FLOAT32 = 32
@@ -49,19 +50,24 @@ def _round_block(code: Code, rows: Pointer, centre: Pointer, space: Pointer, pan
 
 
 @emitted()
-def _add_products(code: Code, panels: Pointer, count: Value, dim: Value, steps: Pointer, out: Pointer) -> None:
+def _add_products(code: Code, panels: Pointer, count: Value, upcoming: Pointer, steps: Pointer, out: Pointer) -> None:
     """Add to the upper triangle of the scatter matrix, which `out` holds as panels."""
-    lanes, height = tile_lanes(), panels.shape[1]
+    lanes, dim, ahead = tile_vectors() * VECTOR, upcoming.shape[1], Ahead(upcoming, 24)
 
-    def start(column: Value) -> Pointer:
-        return panels + (column & -PANEL) * height + (column & (PANEL - 1))
+    def start(array: Pointer, column: Value) -> Pointer:
+        return array + (column & -PANEL) * array.shape[1] + (column & (PANEL - 1))
 
-    with code.loop(0, dim, lanes) as column, code.loop(0, (column + lanes).at_most(dim), TILE) as first:
-        left, target = start(first), out + (column & -PANEL) * out.shape[1] + (column & (PANEL - 1))
-        tile = tile_sums(code, lambda n, step: left[step * PANEL + n], start(column), (count + 1) // 2)
-        for n, sums in enumerate(tile):
-            place = target + (first + n) * PANEL
-            place.store(place.load(lanes) + sums.to(F32) * ((steps + column).load(lanes) * steps[first + n]))
+    with code.loop(0, dim, lanes) as edge, code.loop(0, (edge + lanes).at_most(dim), TILE) as first:
+        column, left = (first & -VECTOR).at_least(edge), start(panels, first)
+        needed = ((edge + lanes).at_most(dim) - column + (VECTOR - 1)) // VECTOR  # fewer by the diagonal and the end
+        for vectors in range(1, tile_vectors() + 1):
+            with code.when(needed.equals(vectors)):
+                right, pairs = start(panels, column), (count + 1) // 2
+                tile = tile_sums(lambda n, step: left[step * PANEL + n], right, pairs, vectors, ahead)
+                for (n, at), sums in tile.items():
+                    place = start(out, column) + (first + n) * PANEL + at
+                    scale = (steps + column + at).load(VECTOR) * steps[first + n]
+                    place.store(place.load(VECTOR) + sums.to(F32) * scale)
 
 
 @kernel
@@ -69,7 +75,7 @@ def _accumulate(rows: Any, centre: Any, space: Any, panels: Any, sums: Any, out:
     for first in range(0, len(rows), _BLOCK):
         block = rows[first : first + _BLOCK]
         _round_block(block, centre, space, panels, sums)
-        _add_products(panels, len(block), rows.shape[1], space[0], out)
+        _add_products(panels, len(block), rows[first + len(block) : first + 2 * _BLOCK], space[0], out)
 
 
 def _unit_rows(rows: Any) -> np.ndarray:
@@ -85,7 +91,7 @@ def _sums_by_kernel(rows: Any, read: Callable, centre: np.ndarray, threads: int)
     (count, dim), share = rows.shape, _BLOCK * _BLOCKS_IN_FLOAT32
     wide = dim + PANEL - 1 & -PANEL
     padded = frozen(np.pad(centre, (0, wide - dim)).astype(np.float32))
-    at_once = _BLOCK * max(1, min(_BLOCKS_IN_FLOAT32, 2048 // dim))
+    at_once = _BLOCK * max(1, min(_BLOCKS_IN_FLOAT32, 2**24 // dim**2))
 
     def job(first: int) -> tuple[np.ndarray, np.ndarray]:
         space, sums = aligned_zeros((2, wide), np.float32), aligned_zeros(wide, np.float32)

@@ -9,16 +9,18 @@ from collections.abc import Callable
 from llvmlite import ir
 
 from nearbound.runtime import instructions
-from nearbound.runtime.lanes import F32, I16, I32, Code, Pointer, Value, Variable, joined
+from nearbound.runtime.lanes import F32, I16, I32, Pointer, Value, Variable, joined
 from nearbound.transforms.linear import PANEL
+from nearbound.transforms.maps.ahead import Ahead
 
 NORM = 32_000.0
+VECTOR = 16  # sums
 TILE = 4  # lines of sums that stay in registers
 _ROUNDER = 1.5 * 2.0**23
 
 
-def tile_lanes() -> int:
-    return PANEL if instructions.has_wide_registers() else 16
+def tile_vectors() -> int:
+    return PANEL // VECTOR if instructions.has_wide_registers() else 1
 
 
 def rounded(values: Value) -> Value:
@@ -36,12 +38,18 @@ def _word_products(a: Value, b: Value) -> Value:
     return low + high
 
 
-def tile_sums(code: Code, word: Callable[[int, Value], Value], panel: Pointer, steps: Value) -> list[Value]:
-    """For each n below TILE, the sums over the steps of `word(n, step)` times the panel's words at that step."""
-    lanes = tile_lanes()
-    sums = [Variable(code.constant(0, I32, lanes)) for _ in range(TILE)]
+def tile_sums(
+    word: Callable[[int, Value], Value], panel: Pointer, steps: Value, vectors: int, ahead: Ahead
+) -> dict[tuple[int, int], Value]:
+    """For each n below TILE, the sums over the steps of `word(n, step)` times the panel's words at that step.
+
+    They come as vectors, by n and the first of their columns.
+    """
+    code, places = panel.code, range(0, vectors * VECTOR, VECTOR)
+    sums = {(n, at): Variable(code.constant(0, I32, VECTOR)) for n in range(TILE) for at in places}
     with code.loop(0, steps) as step:
-        line = (panel + step * PANEL).load(lanes)
-        for n, total in enumerate(sums):
-            total.value += _word_products(line, word(n, step).spread(lanes))
-    return [total.value for total in sums]
+        ahead.fetch()
+        line = {at: (panel + step * PANEL + at).load(VECTOR) for at in places}
+        for (n, at), total in sums.items():
+            total.value += _word_products(line[at], word(n, step).spread(VECTOR))
+    return {place: total.value for place, total in sums.items()}

@@ -10,8 +10,9 @@ from numba import types
 from nearbound.runtime.jit import aligned_zeros, frozen, kernel
 from nearbound.runtime.lanes import F64, I8, I16, I32, Code, Pointer, Value, Variable, emitted
 from nearbound.transforms.linear import PANEL, as_panels
+from nearbound.transforms.maps.ahead import Ahead
 from nearbound.transforms.maps.base import Map, as_floats
-from nearbound.transforms.maps.shorts import NORM, TILE, rounded, tile_lanes, tile_sums
+from nearbound.transforms.maps.shorts import NORM, TILE, VECTOR, rounded, tile_sums, tile_vectors
 
 _BLOCK, _LANES = 16, 32
 
@@ -39,18 +40,12 @@ def _round_row(code: Code, row: Pointer, centre: Pointer, moved: Pointer, out: P
 
 @emitted()
 def _block_signs(code: Code, shorts: Pointer, count: Value, panels: Pointer, upcoming: Pointer, out: Pointer) -> None:
-    steps, ahead = panels.shape[1], Variable(code.constant(0))
-    with code.loop(0, panels.shape[0] * PANEL, tile_lanes()) as column, code.loop(0, count, TILE) as first:
+    steps, ahead = panels.shape[1], Ahead(upcoming)
+    with code.loop(0, panels.shape[0] * PANEL, tile_vectors() * VECTOR) as column, code.loop(0, count, TILE) as first:
         panel = panels + (column & -PANEL) * steps + (column & (PANEL - 1))
-
-        def word(n: int, step: Value) -> Value:
-            if n == 0:  # the next rows arrive from memory while these are multiplied
-                (upcoming.view(I8) + ahead.value).prefetch(soon=False)
-                ahead.value = (ahead.value + 32).at_most(steps * 8 * _BLOCK)
-            return shorts.row(first + n).view(I32)[step]
-
-        for n, sums in enumerate(tile_sums(code, word, panel, steps)):
-            (out.row(first + n) + column).store((sums > 0).to(I8))
+        tile = tile_sums(lambda n, step: shorts.row(first + n).view(I32)[step], panel, steps, tile_vectors(), ahead)
+        for (n, at), sums in tile.items():
+            (out.row(first + n) + column + at).store((sums > 0).to(I8))
 
 
 @kernel
@@ -60,7 +55,7 @@ def _signs(rows: Any, centre: Any, panels: Any, moved: Any, shorts: Any, bits: A
         count = min(_BLOCK, len(rows) - first)
         for n in range(count):
             finite &= _round_row(rows[first + n], centre, moved, shorts[n])
-        _block_signs(shorts, count, panels, rows[min(first + _BLOCK, len(rows) - 1)], bits)
+        _block_signs(shorts, count, panels, rows[first + count : first + count + _BLOCK], bits)
         for n in range(count):
             line, target = bits[n], out[first + n]
             for j in range(len(target)):
