@@ -3,7 +3,7 @@
 import itertools
 import tempfile
 from collections.abc import Iterator
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from statistics import mean
 from typing import Any
@@ -31,31 +31,27 @@ class Judge:
     def __init__(self, split: Split) -> None:
         users, items, *rest = split.train
         liked = rest[0] >= 3.5 if rest else np.ones(len(users), bool)
-        self.users, self.items = np.unique(users), np.unique(items[liked])
-        self.likes, self.seen = self._matrix(users[liked], items[liked]), self._matrix(users, items)
-        self._rows = users[liked], items[liked], rest[1][liked] if rest else None
+        self.users, self.items = np.flatnonzero(np.bincount(users)), np.flatnonzero(np.bincount(items[liked]))
+        self.likes = self._matrix(users[liked], items[liked], np.ones(liked.sum(), np.float32))
+        self.seen = self._matrix(users, items, np.ones(len(users), np.float32)) if rest else self.likes
+        self._times = self._matrix(users[liked], items[liked], rest[1][liked]).data if rest else None
         users, items, *rest = split.test
         self._wanted: dict[int, set[int]] = {}
         for user, item in zip(*(column[rest[0] >= 3.5] if rest else column for column in (users, items)), strict=True):
             self._wanted.setdefault(user, set()).add(item)
         self.tested = np.intersect1d(list(self._wanted), self.users)
 
-    def _matrix(self, users: np.ndarray, items: np.ndarray) -> csr_matrix:
-        known = np.isin(items, self.items)
-        places = self.users.searchsorted(users[known]), self.items.searchsorted(items[known])
-        return csr_matrix((np.ones(len(places[0]), np.float32), places), (len(self.users), len(self.items)))
+    def _matrix(self, users: np.ndarray, items: np.ndarray, values: np.ndarray) -> csr_matrix:
+        return csr_matrix((values, (users, items)))[self.users][:, self.items]
 
     def write_sentences(self, path: Path) -> None:
         """Each user's likes by time, or else in a random order, as ours are."""
-        users, items, times = self._rows
-        random = np.random.default_rng(0)
-        order = (
-            np.argsort(users + random.random(len(users)))
-            if times is None
-            else np.lexsort((random.random(len(users)), times, users))
-        )
-        lines = np.split(self.items.searchsorted(items[order]), np.flatnonzero(np.diff(users[order])) + 1)
-        path.write_text("".join(" ".join(map(str, line.tolist())) + "\n" for line in lines))
+        random, starts = np.random.default_rng(0), self.likes.indptr.tolist()
+        keys = random.random(self.likes.nnz) + (0 if self._times is None else self._times)
+        words = np.arange(len(self.items)).astype(str).astype(object)[self.likes.indices]
+        with path.open("w") as file:
+            for first, last in itertools.pairwise(starts):
+                file.write(" ".join(words[first:last][keys[first:last].argsort()]) + "\n")
 
     def ndcg(self, lists: Any) -> float:
         """`lists` has item ids for each tested user."""
@@ -91,6 +87,11 @@ class Judge:
         scoring = np.column_stack([model.syn1neg[order], popularity])
         as_ours = self.of_vectors(np.column_stack([means, np.ones(len(means))]), scoring)
         return as_ours, self.of_vectors(means, centres / np.linalg.norm(centres, axis=1, keepdims=True))
+
+
+@lru_cache(1)
+def _prepared(name: str) -> tuple[Split, Judge]:
+    return (split := generated(name)), Judge(split)
 
 
 def _ours(method: str, rows: tuple, iterations: int | None = None) -> Recommender:
@@ -133,7 +134,7 @@ def quality(name: str) -> Iterator[Figure]:
         models = {method: _ours(method, split.train) for method in ITERATIONS}
         scores: dict[Any, float] = {method: judge.of_ours(model) for method, model in models.items()}
         facts = models["als"].describe()
-        for alpha, scale in itertools.product((2, 3, 6), (0.7, 1, 1.4)):
+        for alpha, scale in itertools.product((2, 4, 8), (0.7, 1, 1.4)):
             regularization = facts["regularization"] * scale * alpha / (1 + facts["alpha"])
             scores[alpha, scale] = judge.of_implicit(
                 _implicit(judge, facts, alpha=alpha, regularization=regularization)
@@ -156,7 +157,7 @@ def quality(name: str) -> Iterator[Figure]:
 
 
 def _training(method: str, name: str) -> Iterator[Figure]:
-    judge = Judge(split := generated(name))
+    split, judge = _prepared(name)
     _ours(method, tuple(column[:50_000] for column in split.train), 1)  # compiles
     ours, model = cost(partial(_ours, method, split.train, ITERATIONS[method]))
     if method == "als":
@@ -188,7 +189,7 @@ def everyone(name: str) -> Iterator[Figure]:
     10,000 of shop. `implicit` runs with one BLAS thread and with two, and the faster counts."""
     from implicit.cpu.als import AlternatingLeastSquares
 
-    judge = Judge(split := generated(name))
+    split, judge = _prepared(name)
     model = _ours("als", split.train, ITERATIONS["als"])
     users = model.users[: _MOST_PAIRS // SHAPES[name][1]]
     with threadpool_limits(1, "blas"):

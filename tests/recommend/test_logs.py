@@ -114,6 +114,13 @@ def test_any_ids_in_any_column(ids, kind):
     assert model.recommend_table(kind([b]), 1).select(["user", "item"]).to_pylist() == [{"user": b, "item": b}]
 
 
+def test_ids_may_be_floats_that_are_surely_whole():
+    assert Recommender().fit(*np.array([[1, 10, 4.5], [2, 20, 5]]).T).items.tolist() == [10, 20]
+    for odd in (np.array([1.5]), np.array([2.0**53]), np.array([2**24], np.float32)):
+        with pytest.raises(TypeError, match="all integers or all strings"):
+            Recommender().fit(odd, [1])
+
+
 TITLES = {"movieId": [30, 99, 10], "title": ["C", "unrated", "A"]}
 
 

@@ -51,6 +51,7 @@ def expected(user=7):
     [
         ("u.data", "", "{u}\t{i}\t{r}\t{t}", ""),
         ("log.dat", "", "{u}::{i}::{r}::{t}", ""),
+        ("log.csv", "user,item,rating", "{u}.0,{i}.0,{r}", ""),
         ("log.txt", "", "{u} {i} {r}", ""),
         ("log.csv", "", "{u},{i},{t},{r}", ""),
         ("log.csv", '"User-ID";"ISBN";"Book-Rating"', '"{u}";"{i}";"{r}"', ""),

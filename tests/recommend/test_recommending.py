@@ -62,7 +62,10 @@ def test_similar_is_by_cosine_and_takes_filters(fitted):
     others = (model.items % 7 == 2) & (model.items != 2)
     found = model.similar(2, 5, where={"shelf": 2})
     assert_allclose(found.similarities, np.sort(units[others] @ units[2])[::-1][:5], atol=1e-9)
-    assert model.similar([2, 3], 4).ids.shape == (2, 4)
+    for k in (4, 5000):
+        batch = model.similar([2, 3, 2], k)
+        assert batch.ids.shape == (3, min(k, len(units) - 1))
+        assert_array_equal([model.similar(item, k).ids for item in (2, 3, 2)], batch.ids)
 
 
 @pytest.mark.parametrize("method", ["als", "item2vec"])

@@ -100,6 +100,7 @@ def test_item2vec_lists_rare_items_only_when_others_run_out():
     likes = np.bincount(np.unique([users, items], axis=1)[1])
     found = model.similar()
     assert likes[found.ids].min() >= 5 and (found.ids != model.items[:, None]).all()
+    assert_array_equal([model.similar(item).ids for item in model.items[:300]], found.ids[:300])
     rare = model.items[likes[model.items] < 5][:4]
     assert_array_equal(np.sort(model.similar(0, only=iter(rare)).ids), rare)
     assert 5 not in model.similar(model.items, exclude=[5]).ids

@@ -137,9 +137,8 @@ class Request:
         held = hold_out(log.users, log.items, log.times, seed=self.training.seed or 0)
         model, test = self._fit(_rows(log, ~held)), _rows(log, held)
         found = model.evaluate(test.users, test.items, test.weights, k)
-        note(
-            f"Scored {counted(found.users, 'user')} on {'a random' if log.times is None else 'the latest'} fifth of their items."
-        )
+        part = "a random" if log.times is None else "the latest"
+        note(f"Scored {counted(found.users, 'user')} on {part} fifth of their items.")
         return pa.table(
             {
                 "model": [model.describe()["method"], "most popular"],

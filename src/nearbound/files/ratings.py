@@ -137,8 +137,16 @@ def _assign(table: Table, roles: Roles) -> dict[str, Column]:
     return {role: columns[found[role]] for role in Roles._fields if role in found}
 
 
-def _ids(column: Column) -> pa.Array:
+def _as_ids(column: Column) -> pa.Array:
+    """pandas writes whole numbers as 7.0 once their column has had a gap."""
     ids = column.as_ids()
+    if is_text(ids.type) and pc.all(pc.ends_with(ids, ".0")).as_py():
+        return numerals.exact_integers(pc.utf8_slice_codeunits(ids, 0, -2)) or ids
+    return ids
+
+
+def _ids(column: Column) -> pa.Array:
+    ids = _as_ids(column)
     empty = pc.equal(ids, "").fill_null(True) if is_text(ids.type) else ids.is_null()
     if (row := pc.index(empty, True).as_py()) >= 0:
         raise ValueError(f"{column.table.place(row, column.position)} has no id. Fill it in, or remove the row.")
@@ -192,7 +200,7 @@ def read_items(source: Source, id_column: str | None, in_log: str | None) -> tup
         columns = [Column(table, position) for position in range(len(names))]
         likely = [*item_columns(names, in_log or None), int(columns[0].is_index and len(names) > 2)]
         position = find(names, id_column) if id_column else likely[0]
-        require_usable(ids := columns.pop(position).as_ids(), table, None)
+        require_usable(ids := _as_ids(columns.pop(position)), table, None)
         others = stored_names([column for column in columns if not column.is_index], None)
         metadata, notes = metadata_table(others, pa.schema([]))
         renamed = {"id": "metadata.id"}

@@ -110,6 +110,12 @@ class Coded(NamedTuple):
 def coded(column: Any, name: str) -> Coded:
     if hasattr(column, "to_arrow"):  # Polars
         column = column.to_arrow()
+    elif hasattr(column, "hasnans") and column.dtype.name in ("str", "string", "category") and not column.hasnans:
+        import pyarrow
+
+        column = pyarrow.array(column)
+    elif getattr(getattr(column, "dtype", None), "kind", None) == "f" and not np.ma.isMA(column):
+        column = _whole_if_exact(np.asarray(column))
     if hasattr(column, "null_count") and not column.null_count and "string" in str(column.type):
         return _coded_by_arrow(column.cast("large_string"), name)  # without a Python string for each row
     plain = isinstance(column, np.ndarray) and column.ndim == 1 and column.dtype.kind == "i" and not np.ma.isMA(column)
@@ -121,6 +127,12 @@ def coded(column: Any, name: str) -> Coded:
     present = np.zeros(int(ids.max()) + 1, bool)
     present[ids] = True
     return Coded(np.flatnonzero(present), (present.cumsum(dtype=np.int32) - 1)[ids])
+
+
+def _whole_if_exact(numbers: np.ndarray) -> np.ndarray:
+    """Ids are floats when they share an array with the ratings. Large ones may have been rounded together."""
+    exact = (np.abs(numbers) < 2.0 ** (np.finfo(numbers.dtype).nmant + 1)) & (np.rint(numbers) == numbers)
+    return numbers.astype(np.int64) if exact.all() else numbers
 
 
 def _coded_by_arrow(column: Any, name: str) -> Coded:

@@ -1,5 +1,6 @@
 """A fitted recommender's state, which never changes: how it is made from a log, stored and read."""
 
+from bisect import bisect_left
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,7 +14,7 @@ from nearbound.index.lazy import lazy
 from nearbound.recommend import als, item2vec
 from nearbound.recommend.feedback import Feedback, least_liked
 from nearbound.recommend.interactions import Coded, Lists, Log, merged
-from nearbound.recommend.ranking import Established, Ranker
+from nearbound.recommend.ranking import Alike, Ranker
 from nearbound.recommend.settings import Settings
 from nearbound.runtime.jit import frozen
 from nearbound.runtime.threads import thread_count
@@ -86,12 +87,13 @@ class Model:
         return self.seen.likes().popularity
 
     @lazy
-    def established(self) -> Established | None:
+    def alike(self) -> Alike:
         """Skip-gram scatters rarely liked items at random, and where they are many some land beside any item."""
-        if self.settings.method != "item2vec":
-            return None
-        mask = self.popularity >= _FEWEST_LIKES
-        return Established(self.items, mask) if _FEWEST_ESTABLISHED <= np.count_nonzero(mask) < len(mask) else None
+        if self.settings.method == "item2vec":
+            established = self.popularity >= _FEWEST_LIKES
+            if _FEWEST_ESTABLISHED <= np.count_nonzero(established) < len(established):
+                return Alike(self.items, established)
+        return Alike(self.items, None)
 
     @lazy
     def ranker(self) -> Ranker:
@@ -114,6 +116,19 @@ class Model:
         if (rows < 0).any():
             raise MissingId(f"The {role} {ids[rows < 0].tolist()[0]!r} {_UNKNOWN[role]}.")
         return rows
+
+    @lazy
+    def _ids(self) -> dict[str, np.ndarray]:
+        return {"user": self.users.ids, "item": self.items.ids}
+
+    def row_of(self, role: str, id: Any) -> int:
+        """`require` for one id, without its overhead. The ids ascend."""
+        ids = self._ids[role]
+        if isinstance(id, str if ids.dtype == object else int | np.integer) and not isinstance(id, bool):
+            row = bisect_left(ids, id)
+            if row < len(ids) and ids[row] == id:
+                return row
+        return int(self.require(role, id)[0])
 
     def read(self, owners: np.ndarray, count: int, items: Coded, weights: Any, times: Any = None) -> Lists:
         """Rows outside the log, for `count` users, as lists. Unknown items get rows past the model's."""

@@ -1,5 +1,6 @@
-"""Finds each user's best items in an index, leaving out the ones in that user's own list."""
+"""Searches a model's indexes: for similar items, and for each user's best items among those not in their own list."""
 
+from collections.abc import Iterator
 from itertools import repeat
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from nearbound.index.neighbors import Neighbors
 from nearbound.index.searchers import restricted
 from nearbound.index.snapshot import Snapshot
 from nearbound.index.vectors import whole_number
-from nearbound.methods.batches import Found, require_room
+from nearbound.methods.batches import Found, prepare_one, require_room
 from nearbound.methods.scan import Scan
 from nearbound.recommend.interactions import Lists
 from nearbound.recommend.kernels.unseen import mark_hidden, scan_unhidden
@@ -23,6 +24,7 @@ from nearbound.stores.values import Values
 
 _MASKS_AT_ONCE = 2**20
 _FOUND_AT_ONCE = 2**22
+_MOST_PREPARED = 16  # values of k
 
 
 class Allowed(NamedTuple):
@@ -32,8 +34,11 @@ class Allowed(NamedTuple):
     only: Any = None
     exclude: Any = None
 
+    def is_all(self) -> bool:
+        return self.where is None and self.only is None and self.exclude is None
+
     def mask(self, state: Snapshot) -> np.ndarray | None:
-        if all(given is None for given in self):
+        if self.is_all():
             return None
         allowed = np.ones(state.count, bool) if self.where is None else state.matching(self.where)[0][0]
         for name, given in (("only", self.only), ("exclude", self.exclude)):
@@ -43,26 +48,52 @@ class Allowed(NamedTuple):
         return allowed
 
 
-class Established:
-    """Finds similar items among those in a mask only."""
+class Alike:
+    """Finds similar items, among the `preferred` ones while the filters leave more than k of those."""
 
-    def __init__(self, index: Index, mask: np.ndarray) -> None:
-        self._state, self._mask = index._searchable(), mask
-        self._searcher = restricted(self._state.segments[0].whole, mask)
+    def __init__(self, index: Index, preferred: np.ndarray | None) -> None:
+        self._index, self._state, self._preferred = index, index._searchable(), preferred
+        self._whole = self._state.segments[0].whole
+        self._searcher = self._whole if preferred is None else restricted(self._whole, preferred)
 
-    def similar(self, rows: np.ndarray, k: int, allowed: Allowed, threads: int) -> Found | None:
-        """None where the filters leave too few of them."""
-        mask, state = allowed.mask(self._state), self._state
-        searcher = self._searcher if mask is None else restricted(state.segments[0].whole, mask & self._mask)
-        if searcher.count <= whole_number(k, "k", 1):
-            return None
-        return drop_own(*searcher.nearest(state.values_at(rows), k + 1, 1.0, threads), rows, k)
+    def similar(self, rows: np.ndarray | int, k: int, allowed: Allowed, threads: int) -> Neighbors:
+        state, k, searcher = self._state, whole_number(k, "k", 1), self._searcher
+        if not allowed.is_all():
+            allowed = Allowed(*(list(given) if isinstance(given, Iterator) else given for given in allowed))
+            searcher = self._preferred is not None and restricted(self._whole, allowed.mask(state) & self._preferred)
+        own, line = (np.array([rows]), 0) if isinstance(rows, int) else (rows, slice(None))
+        if not searcher or searcher.count <= k or (self._preferred is None and len(own) > 1):
+            return self._index.similar(state.ids_at(own)[line], k, *allowed)
+        queries = state.values_at(own)
+        if line == 0 and (found := searcher.one(queries.array[0], k + 1, 1.0, threads)):
+            others = np.flatnonzero(found[0] != rows)[:k]
+            return state.neighbors(found[0][others], found[1][others])
+        nearest, distances = drop_own(*searcher.nearest(queries, k + 1, 1.0, threads), own, k)
+        return state.neighbors(nearest[line], distances[line])
+
+
+class _LoneSearch:
+    """A prepared scan with its own copy of the rows' biases, where a NaN hides a row. One thread uses it at a time."""
+
+    def __init__(self, scan: Scan, places: np.ndarray, k: int, threads: int) -> None:
+        self._places, self._usual, self._biases = places, scan.codes.biases, scan.codes.biases.copy()
+        own = Scan(scan.plain, scan.codes._replace(biases=frozen(self._biases)), scan.bound, scan.lists)
+        self._search: Any = prepare_one(own, scan.values.dim, k, threads)
+
+    def __call__(self, taste: np.ndarray, seen: np.ndarray) -> Found | None:
+        """None where the usual search must answer, as when fewer than k rows are left."""
+        hidden = self._places.take(seen)
+        self._biases[hidden] = np.nan
+        found = self._search(taste)
+        self._biases[hidden] = self._usual.take(hidden)
+        return found
 
 
 class Ranker:
     def __init__(self, index: Index) -> None:
         """The index measures dot products, and never changes."""
         self.index = index
+        self._idle: dict[int, list[_LoneSearch]] = {}
 
     @lazy
     def state(self) -> Snapshot:
@@ -79,10 +110,22 @@ class Ranker:
         """Where the codes keep each row."""
         assert self._scan
         rows = self._scan.codes.rows
-        return frozen(np.argsort(rows)[len(rows) - self.state.count :].astype(np.int32))
+        return frozen(np.argsort(rows)[len(rows) - self.state.count :])
 
     def one(self, taste: np.ndarray, seen: np.ndarray, k: int, allowed: Allowed, threads: int) -> Neighbors:
-        view, k = self.state.view(*allowed), whole_number(k, "k", 1)
+        k = whole_number(k, "k", 1)
+        if self._scan and self._scan._prunes(k) and allowed.is_all():
+            try:
+                search = self._idle[k].pop()
+            except (KeyError, IndexError):
+                search = _LoneSearch(self._scan, self._places, k, threads)
+            found = search(taste, seen)
+            if len(self._idle) >= _MOST_PREPARED:
+                self._idle = {}
+            self._idle.setdefault(k, []).append(search)
+            if found:
+                return self.state.neighbors(*found)
+        view = self.state.view(*allowed)
         # Powers of two, since the index prepares a call for each width.
         wide = min(view.count, 1 << (k + len(seen) - 1).bit_length())
         found = view.one(taste, wide, 1.0, threads) if wide else None

@@ -1,6 +1,6 @@
 """Learns vectors for items and users from a log, and recommends with them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from itertools import chain
 from typing import Any, Self
 
@@ -96,12 +96,9 @@ class Recommender(Saved):
         Item2Vec lists no item with fewer than 5 likes, provided that 200 have more and over k of those are allowed.
         """
         model = self._model
-        rows = np.arange(len(model.items)) if item is None else model.require("item", item)
-        allowed = Allowed(*(list(given) if isinstance(given, Iterator) else given for given in (where, only, exclude)))
-        state, line = model.items._state, 0 if is_one_id(item) else slice(None)
-        if found := model.established and model.established.similar(rows, k, allowed, thread_count(self._threads)):
-            return state.neighbors(found[0][line], found[1][line])
-        return model.items.similar(state.ids_at(rows)[line], k, *allowed)
+        find = model.row_of if is_one_id(item) else model.require
+        rows = np.arange(len(model.items)) if item is None else find("item", item)
+        return model.alike.similar(rows, k, Allowed(where, only, exclude), thread_count(self._threads))
 
     def recommend(
         self,
@@ -130,9 +127,9 @@ class Recommender(Saved):
             if weights is not None:
                 raise ValueError("weights belong to a history. Give one, or leave them out.")
             if is_one_id(user):
-                row = model.require("user", user)
-                own = model.seen.items[model.seen.starts[row[0]] : model.seen.starts[row[0] + 1]]
-                return model.ranker.one(vectors_of(model.users, row)[0], own, k, allowed, threads)
+                row = model.row_of("user", user)
+                own = model.seen.items[model.seen.starts[row] : model.seen.starts[row + 1]]
+                return model.ranker.one(vectors_of(model.users, slice(row, row + 1))[0], own, k, allowed, threads)
             _, tastes, seen = _known(model, user)
         elif user is not None:
             raise ValueError("Give a user or a history, not both.")
