@@ -5,7 +5,6 @@ import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
@@ -18,14 +17,14 @@ FORMATS = (".png", ".svg", ".pdf")
 _UNPRINTABLE = re.compile(r"[\s\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]+")
 
 
-@cache
 def _families() -> list[str]:
     """Matplotlib's own font, and behind it one that we depend on for Korean, Japanese and Chinese."""
-    from matplotlib.font_manager import FontProperties, fontManager
+    from matplotlib.font_manager import fontManager
     from noto_cjk_sans_jp_regular import FONT_PATH
 
-    fontManager.addfont(str(FONT_PATH))
-    return ["DejaVu Sans", FontProperties(fname=str(FONT_PATH)).get_name()]
+    if all(font.fname != str(FONT_PATH) for font in fontManager.ttflist):
+        fontManager.addfont(str(FONT_PATH))
+    return ["DejaVu Sans", "Noto Sans CJK JP"]
 
 
 @contextmanager

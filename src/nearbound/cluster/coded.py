@@ -15,10 +15,11 @@ from numba import types
 from nearbound.cluster.rows import DenseRows
 from nearbound.methods.lists import fit_frame
 from nearbound.methods.plain import WORK_IN_A_CALL, PlainScan
+from nearbound.metrics.areas import AreaBound, area_key
 from nearbound.metrics.base import Geometry, Metric
 from nearbound.runtime.instructions import GROUP
 from nearbound.runtime.jit import aligned_zeros, kernel
-from nearbound.runtime.lanes import F32, I32, Code, Pointer, Value, Variable, emitted, lowest_bit, prefetch_row
+from nearbound.runtime.lanes import F32, F64, I32, Code, Pointer, Value, Variable, emitted, lowest_bit, prefetch_row
 from nearbound.runtime.threads import run_slices
 from nearbound.stores.codes import build_codes
 from nearbound.stores.encoded import encode
@@ -37,6 +38,7 @@ def likely_share(metric: Metric, dim: int) -> float:
 
 class Centres(NamedTuple):
     encoded: Any
+    bound: Any  # the metric's, for the rows
     numbers: np.ndarray  # int32: 0, 1, 2, ...
     slacks: np.ndarray  # float32
     floors: np.ndarray  # float32: the least that the centre adds to an estimate
@@ -46,6 +48,7 @@ class Centres(NamedTuple):
 class Space(NamedTuple):
     estimates: np.ndarray  # (centres, _COLUMN) float32
     marks: np.ndarray  # (words, rows of one call) uint32: a bit for each centre that is not ruled out
+    only: np.ndarray  # (rows of one call,) int32: that centre, where there is only one
     waiting: np.ndarray  # (rows of one call + 1,) int32: the rows that need true distances
     picks: np.ndarray  # (centres,) int32
 
@@ -62,27 +65,40 @@ def _score_column(code: Code, codes: Any, centres: Any, first: Value, out: Point
                 (out.row(centre) + (offset + n) * GROUP).store(cost)
 
 
+def _key(codes: Any, centres: Any, centre: Value, first: Value, estimates: Pointer, upper: bool) -> Value:
+    """A bound on each row's cost or, under TS-SS, on the area that follows from it."""
+    slack, line = centres.slacks[centre], estimates.row(centre).load(_COLUMN)
+    cost = (codes.slacks + first).load(_COLUMN).times_plus(slack if upper else -slack, line)
+    if upper:
+        cost = (codes.biases + first).load(_COLUMN).times_plus(3 * BIAS_ROUNDING, cost)
+    cost += (centres.tops if upper else centres.floors)[centre]
+    if centres.bound.kind is not AreaBound:
+        return cost
+    a, b = centres.encoded.norms[centre] * centres.bound.shrink, (centres.bound.norms + first).load(_COLUMN)
+    return area_key(centres.bound, b, a, cost.to(F64), upper)
+
+
 @emitted(types.int64)
 def _mark_column(code: Code, codes: Any, centres: Any, first: Value, ceilings: Pointer, space: Any, at: Value) -> Value:
     """Mark the centres that may be nearest, or else within the ceilings. Returns a bit for each row still in doubt."""
-    count, slacks = centres.numbers.shape[0], (codes.slacks + first).load(_COLUMN)
-    limits, has_ceilings = Variable(code.constant(np.inf, F32, _COLUMN)), ceilings.shape[0] > 0
+    count, has_ceilings = centres.numbers.shape[0], ceilings.shape[0] > 0
+    limits = Variable(code.constant(np.inf, F32, _COLUMN))
     with code.when(has_ceilings):
         limits.value = (ceilings + first).load(_COLUMN)
-    with code.when(ceilings.shape[0].equals(0)):
-        with code.loop(0, count) as centre:
-            upper = slacks.times_plus(centres.slacks[centre], space.estimates.row(centre).load(_COLUMN))
-            limits.value = limits.value.at_most(upper + centres.tops[centre])
-        limits.value = (codes.biases + first).load(_COLUMN).times_plus(3 * BIAS_ROUNDING, limits.value)
-    found = Variable(code.constant(0, I32, _COLUMN))
+    with code.when(ceilings.shape[0].equals(0)), code.loop(0, count) as centre:
+        limits.value = limits.value.at_most(_key(codes, centres, centre, first, space.estimates, upper=True))
+    found, only = (Variable(code.constant(0, I32, _COLUMN)) for _ in range(2))
     with code.loop(0, count, _WORD) as start:
         marks = Variable(code.constant(0, I32, _COLUMN))
         with code.loop(start, (start + _WORD).at_most(count)) as centre:
-            lower = slacks.times_plus(-centres.slacks[centre], space.estimates.row(centre).load(_COLUMN))
+            lower = _key(codes, centres, centre, first, space.estimates, upper=False)
             bit = code.constant(1, I32) << (centre - start).to(I32)
-            marks.value = (lower + centres.floors[centre] > limits.value).choose(marks.value, marks.value | bit)
+            marks.value = (lower > limits.value).choose(marks.value, marks.value | bit)
         (space.marks.row(start // _WORD) + at).store(marks.value)
         found.value += marks.value.apply("ctpop")
+        sole = (marks.value - 1).apply("ctpop") + start.to(I32)
+        only.value = marks.value.equals(0).choose(only.value, sole)
+    (space.only + at).store(only.value)
     return (found.value > has_ceilings.choose(code.constant(0, I32), 1)).mask()
 
 
@@ -98,9 +114,8 @@ def _compare(
         while doubts:
             space.waiting[waiting] = row = at + lowest_bit(doubts)
             waiting, doubts = waiting + (row < count), doubts & doubts - 1
-    for word in range(0 if len(ceilings) else len(marks)):
-        for row in range(count):
-            labels[row] = word * _WORD + lowest_bit(np.int64(marks[word, row])) if marks[word, row] else labels[row]
+    for row in range(count):
+        labels[row] = space.only[row]
     distances = measure.distances[0]
     for n in range(waiting):
         prefetch_row(measure.queries.data, start + space.waiting[min(n + 2, waiting - 1)])
@@ -120,8 +135,6 @@ def _compare(
 
 
 class CodedRows(DenseRows):
-    """For metrics that rise with the cost that codes bound: all but TS-SS."""
-
     def __init__(self, matrix: np.ndarray, metric: Metric, threads: int) -> None:
         super().__init__(matrix, metric, threads)
         assert metric.geometry
@@ -129,6 +142,8 @@ class CodedRows(DenseRows):
         places[self.count :] = -1
         frame, self._likely = fit_frame(self.values, metric.geometry), likely_share(metric, self.dim)
         self._codes, self._norms = build_codes(frame, self.values, places, threads, stage=None)
+        self._bound = metric.bound(self._norms, frame.unit)
+        self._key_unit = self._bound.shrink**4 if metric.uses_norms else metric.cost_of(frame.unit)
 
     @cached_property
     def norms(self) -> np.ndarray:
@@ -141,12 +156,14 @@ class CodedRows(DenseRows):
         doubt = encoded.margins + BIAS_ROUNDING * abs(encoded.offsets)
         with np.errstate(over="ignore"):
             terms = np.array([encoded.slacks[:, 0] * share, encoded.offsets - doubt, encoded.offsets + doubt], "f4")
-        queries = Centres(encoded, np.arange(k, dtype=np.int32), *terms)
+        queries = Centres(encoded, self._bound, np.arange(k, dtype=np.int32), *terms)
 
         def compare(part: slice) -> None:
             room, measure = part.stop - part.start + _COLUMN, stored.measure(self.metric, self.values, 1, k)
-            marks, waiting = np.empty((-(-k // _WORD), room), np.uint32), np.empty(room, np.int32)
-            space = Space(aligned_zeros((k, _COLUMN), np.float32), marks, waiting, np.empty(k, np.int32))
+            marks = np.empty((-(-k // _WORD), room), np.uint32)
+            space = Space(
+                aligned_zeros((k, _COLUMN), np.float32), marks, *np.empty((2, room), np.int32), np.empty(k, np.int32)
+            )
             _compare(self._codes, queries, part.start, ceilings, measure, space, labels[part], costs)
 
         # Sized for the worst case, in which every centre needs its true distance.
@@ -166,6 +183,6 @@ class CodedRows(DenseRows):
     def costs_from(self, picks: np.ndarray, ceilings: np.ndarray) -> np.ndarray:
         costs, limits = np.full((len(picks), self.count), np.inf), np.zeros(len(self._codes.rows), np.float32)
         with np.errstate(over="ignore"):
-            limits[: self.count] = ceilings * (self.metric.cost_of(1) * self._codes.frame.unit * (1 + BIAS_ROUNDING))
+            limits[: self.count] = ceilings * (self._key_unit * (1 + BIAS_ROUNDING))
         self._compare(self.take(picks), self._likely, limits, costs)
         return costs

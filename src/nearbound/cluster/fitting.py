@@ -38,8 +38,8 @@ def as_centres(rows: Rows, vectors: np.ndarray) -> np.ndarray:
     return centres
 
 
-def mean_variance(rows: Rows, weights: np.ndarray) -> float:
-    """The columns' mean variance, from rows spread evenly over the data. Under cosine, that of the unit rows."""
+def variance(rows: Rows, weights: np.ndarray) -> float:
+    """The sum of the columns' variances, from rows spread evenly over the data. Under cosine, that of the unit rows."""
     live = np.flatnonzero(weights)
     picks = live[:: -(-len(live) // _SAMPLED)]
     shares, norms, mean = weights[picks] / weights[picks].sum(), rows.norms[picks], np.zeros((1, rows.dim))
@@ -47,7 +47,7 @@ def mean_variance(rows: Rows, weights: np.ndarray) -> float:
     rows.add_to(mean, picks, np.zeros(len(picks), np.int32), shares * stretches)
     square = (shares * (norms * stretches) ** 2).sum()
     # Where rounding hides the spread, as in a tight cloud far from 0, this gives 0 and the run goes on to the end.
-    return max(0.0, square * (1 - 1e-12) - np.square(mean).sum()) / rows.dim
+    return max(0.0, square * (1 - 1e-12) - np.square(mean).sum())
 
 
 class Run:
@@ -56,7 +56,8 @@ class Run:
         self._rows, self._weights, self._k, self._tolerance = rows, weights, k, tolerance
         self._live = slice(None) if weights.all() else weights > 0
         self._rule = (Medians if rows.metric.geometry is Geometry.GAP_SUM else Means)(rows, weights, k)
-        self._before: np.ndarray | None = None
+        self._before: np.ndarray | None = None  # the labels of the last move
+        self._changed, self._sizes = np.empty(0, np.int64), np.zeros(k, np.int64)
         self._last: tuple[np.ndarray, np.ndarray] | None = None  # exact labels and costs for the present centres
         self._exhausted = False  # every row lies on a centre, and some clusters are still empty
 
@@ -77,22 +78,28 @@ class Run:
             picks = far[np.unique(-costs[far], return_index=True)[1][: len(empty)]]  # copies of a row share a cost
             centres[empty[: len(picks)]], spare[picks] = as_centres(rows, rows.take(picks)), False
 
-    def _label(self, centres: np.ndarray) -> np.ndarray:
-        labels = self._rows.label(centres)
-        if self._before is not None and not len(self._changed(labels)):  # only exact labels may end the run
-            self._last = self._nearest(centres)
-            return self._last[0]
-        return self._nearest(centres)[0] if len(self._empty(labels)) else labels
+    def _compared(self, labels: np.ndarray) -> np.ndarray:
+        """Note which rows that count have changed cluster since the last move. Returns the clusters' sizes."""
+        if self._before is None:
+            return np.bincount(labels[self._live], minlength=self._k)
+        changed = np.flatnonzero(labels != self._before)
+        self._changed = changed = changed[self._weights[changed] > 0]
+        joined, left = (np.bincount(side[changed], minlength=self._k) for side in (labels, self._before))
+        return self._sizes + joined - left
 
-    def _changed(self, labels: np.ndarray) -> np.ndarray:
-        changed = np.empty(0, np.int64) if self._before is None else np.flatnonzero(labels != self._before)
-        return changed[self._weights[changed] > 0]
+    def _label(self, centres: np.ndarray) -> np.ndarray:
+        sizes = self._compared(labels := self._rows.label(centres))
+        # Only exact labels may end the run.
+        if not sizes.all() or (self._before is not None and not len(self._changed)):
+            self._last = self._nearest(centres)
+            sizes = self._compared(labels := self._last[0])
+        self._sizes = sizes
+        return labels
 
     def _move(self, centres: np.ndarray, labels: np.ndarray, left: int) -> tuple[np.ndarray, bool]:
-        changed = self._changed(labels)
-        if self._exhausted or (self._last and not len(changed)):
+        if self._exhausted or (self._before is not None and not len(self._changed)):
             return centres, True
-        moved, shift = self._rule.move(centres, labels, self._before, changed)
+        moved, shift = self._rule.move(centres, labels, self._before, self._changed)
         self._before, self._last = labels, None
         return moved, shift <= self._tolerance
 

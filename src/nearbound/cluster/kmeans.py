@@ -12,11 +12,11 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from nearbound.cluster.fitting import Run, live_weights, mean_variance, total_cost
+from nearbound.cluster.fitting import Run, live_weights, total_cost, variance
 from nearbound.cluster.rows import DenseRows, Rows
 from nearbound.cluster.seeding import random_rows, spread_rows
 from nearbound.index import device as devices
-from nearbound.index.arrays import as_matrix
+from nearbound.index.arrays import as_matrix, as_vectors
 from nearbound.index.functions import pairwise
 from nearbound.index.vectors import require_all_valid, whole_number
 from nearbound.metrics import find_metric
@@ -26,8 +26,9 @@ from nearbound.runtime.threads import thread_count
 # Each metric, and the distance whose sum its centres lower.
 OBJECTIVES = {"euclidean": "sqeuclidean", "cosine": "cosine", "manhattan": "manhattan", "ts-ss": "ts-ss"}
 _SEEDINGS = {"k-means++": spread_rows, "random": random_rows}
-_CODES_PAY_ABOVE = 2e7  # rows x centres x dimensions, which true distances take a millisecond for
-_BANDS_PAY_ABOVE = 96  # centres
+_CODES_PAY_ABOVE = 4e7  # passes x rows x centres x dimensions, which true distances take 2 ms for
+_USUAL_ROUNDS = 20
+_BANDS_PAY_ABOVE = 128  # centres
 _FEWEST_CODED = 16  # centres that repay encoding the rows for a single pass
 
 
@@ -119,9 +120,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         X = validate_data(self, X, reset=fitting, accept_sparse="csr", ensure_all_finite=False)
         try:
             if scipy.sparse.issparse(X):
-                from nearbound.cluster.sparse import checked
-
-                return checked(X, metric)
+                require_all_valid(values := as_vectors(X, "X"), "X", metric, threads)
+                return values.to_scipy().astype(np.result_type(values.dtype, np.float32), copy=False)
             require_all_valid(X := as_matrix(X, "X"), "X", metric, threads)
         except ValueError as error:  # scikit-learn's tools look for these words
             raise ValueError(str(error).replace("be finite,", "be finite (no NaN or inf),")) from None
@@ -134,17 +134,17 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
 
             return GpuRows.of(X, metric, gpu)
         if scipy.sparse.issparse(X):
-            from nearbound.cluster.sparse import SparseRows, require_room
+            from nearbound.cluster.sparse import SparseRows
 
-            require_room(centres, X.shape[1])
             return SparseRows(X, metric, threads)
-        pays = len(X) * centres * (X.shape[1] + 24) > _CODES_PAY_ABOVE and (fitting or centres >= _FEWEST_CODED)
-        if not pays or metric.uses_norms:
+        passes = _USUAL_ROUNDS if fitting else centres >= _FEWEST_CODED
+        if passes * len(X) * centres * (X.shape[1] + 24) <= _CODES_PAY_ABOVE:
             return DenseRows(X, metric, threads)
         from nearbound.cluster.banded import BandedRows
         from nearbound.cluster.coded import CodedRows
 
-        return (BandedRows if centres > _BANDS_PAY_ABOVE else CodedRows)(X, metric, threads)
+        banded = fitting and centres > _BANDS_PAY_ABOVE and not metric.uses_norms
+        return (BandedRows if banded else CodedRows)(X, metric, threads)
 
     def _like(self, X: Any, array: np.ndarray) -> Any:
         """A result beside its input."""
@@ -171,6 +171,15 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the (rows, dim) matrix X. A row with a weight of w counts as w copies; `y` is ignored."""
+        before = dict(vars(self))
+        try:
+            self._fit(X, sample_weight)
+        except BaseException:  # checking X has already noted its width
+            self.__dict__ = before
+            raise
+        return self
+
+    def _fit(self, X: Any, sample_weight: Any) -> None:
         k, rounds = whole_number(self.n_clusters, "n_clusters", 1), whole_number(self.max_iter, "max_iter", 1)
         runs = None if self.n_init == "auto" else whole_number(self.n_init, "n_init", 1)
         if not isinstance(self.tol, Real) or not 0 <= float(self.tol) < np.inf:
@@ -179,10 +188,15 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         if X.shape[0] < k:
             raise ValueError(f"n_clusters={k} is more than the rows of X (n_samples={X.shape[0]}). Ask for fewer.")
         start, weights = self._given_start(k, X.shape[1]), _as_weights(sample_weight, X.shape[0])
+        dim, used = X.shape[1], None
+        if scipy.sparse.issparse(X):
+            from nearbound.cluster.sparse import narrowed
+
+            X, start, used = narrowed(X, start, k)
         rows, heaviest = self._rows(X, k, fitting=True), 2.0 ** (math.frexp(weights.max())[1] - 1)  # divides exactly
         if not (weights := live_weights(rows, weights / heaviest)).any():
             raise ValueError(f"Every row that has weight is zero, so {self.metric} has no direction to cluster by.")
-        tolerance = self.tol and self.tol * mean_variance(rows, weights)
+        tolerance = self.tol and self.tol * variance(rows, weights) / dim
 
         def run() -> Any:
             first = rows.take(_SEEDINGS[self.init](rows, weights, k, random)) if start is None else start
@@ -193,12 +207,15 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             if (other := run()).inertia < best.inertia * (1 - 1e-12):  # rounding does not decide between equals
                 best = other
         if len(best.centres) < k:
-            found, kind = len(best.centres), "directions" if rows.metric.name == "cosine" else "rows"
-            message = f"Only {found} of the {k} clusters exist, because the data has only {found} distinct {kind}."
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
-        self.cluster_centers_, self.labels_ = self._like(X, best.centres), self._like(X, best.labels)
+            kind = "directions" if rows.metric.name == "cosine" else "rows"
+            message = f"Only {len(best.centres)} of the {k} clusters exist: the data has no more distinct {kind}."
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        centres = best.centres
+        if used is not None:
+            centres = np.zeros((len(centres), dim))
+            centres[:, used] = best.centres
+        self.cluster_centers_, self.labels_ = self._like(X, centres), self._like(X, best.labels)
         self.inertia_, self.n_iter_ = float(best.inertia * heaviest), best.rounds
-        return self
 
     def predict(self, X: Any) -> Any:
         """The number of each row's nearest centre."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from nearbound.index.vectors import borrowed
 from nearbound.methods import batches
-from nearbound.methods.base import Method, pair_work
+from nearbound.methods.base import pair_work
 from nearbound.methods.kmeans import add_rows
 from nearbound.methods.plain import WORK_FOR_A_THREAD, PlainScan
 from nearbound.metrics.base import Geometry, Metric
@@ -18,7 +18,6 @@ from nearbound.runtime.threads import checkpoint, run_slices
 from nearbound.stores.values import Values, measure_rows, widen
 
 VALUES_AT_ONCE = 2**21
-_CODES_PAY_FROM = 256  # centres, for a metric that `CodedRows` does not cover
 
 
 class Rows:
@@ -116,13 +115,8 @@ class DenseRows(Rows):
         add_rows(self.values, picks, labels, weights, sums, self.threads_for(2 * len(picks)))
 
     def nearest(self, centres: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        method: Method = PlainScan(Values(centres), self.metric)
         with reporting(None):
-            if len(centres) >= _CODES_PAY_FROM and self.threads_for(self.count // 8) > 1:
-                from nearbound.methods.scan import Scan
-
-                method = Scan.build(Values(centres), self.metric, self.threads, seed=0, queries=0)
-            labels, costs = batches.nearest(method, self.values, 1, self.threads)
+            labels, costs = batches.nearest(PlainScan(Values(centres), self.metric), self.values, 1, self.threads)
         return labels[:, 0].astype(np.int32), costs[:, 0]
 
     def own_costs(self, centres: np.ndarray, labels: np.ndarray) -> np.ndarray:

@@ -1,0 +1,168 @@
+"""Reads what `cluster` groups, and turns the result into tables and a plot."""
+
+import sys
+import warnings
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+import nearbound
+from nearbound import plots
+from nearbound.cli import inputs, results, saved, where
+from nearbound.cli.cluster import Fitting, Outputs
+from nearbound.cli.options import Columns, Measure, Reading
+from nearbound.cli.terminal import counted, note, progress_bars
+from nearbound.cli.texts import TextInput
+from nearbound.cluster import nmi, picture, purity
+from nearbound.cluster.kmeans import OBJECTIVES, KMeans, objective
+from nearbound.cluster.summary import Summary
+from nearbound.files.output import check_writable, write_table, writing
+
+_FEW_ROWS, _MOST_NOTED, _MOST_COLUMNS = 5000, 20, 10
+
+
+@dataclass
+class Data:
+    rows: Any
+    metric: str
+    ids: pa.Array | None
+    metadata: pa.Table | None
+    terms: np.ndarray | None = None
+    axis_names: tuple[str, ...] = ()
+
+
+def check(outputs: Outputs, file: Path) -> None:
+    tables = [path for path in (outputs.output, outputs.summary, outputs.distances) if path]
+    for path in tables:
+        results.check(path, [file])
+    if len({path.resolve() for path in tables}) < len(tables):
+        raise ValueError("-o, --summary and --distances each need a file of their own.")
+    if outputs.plot:
+        plots.require_format(outputs.plot)
+        check_writable(outputs.plot, [file])
+
+
+def _read_saved(path: Path, fitting: Fitting, chooses_columns: bool) -> Data:
+    if chooses_columns or fitting.scale:
+        raise ValueError(f"{path} is a saved index, whose columns and scale were chosen when it was built.")
+    index = nearbound.load(path, threads=fitting.threads)
+    if not hasattr(index, "get"):
+        raise ValueError(f"{path} holds a {type(index).__name__}. cluster takes an index of vectors or of documents.")
+    if not len(index):
+        raise ValueError(f"{path} holds no rows.")
+    own, items = index.describe()["metric"], index.get(index.ids)
+    metric = fitting.metric or (own if own in OBJECTIVES else "cosine" if own in ("angular", "dot") else "euclidean")
+    if isinstance(index, nearbound.Index):
+        return Data(items.vectors, metric, pa.array(index.ids), items.metadata)
+    return Data(index.vectors, metric, pa.array(index.ids), items.metadata, index.terms)
+
+
+def read(path: Path, fitting: Fitting, text: TextInput, columns: Columns, reading: Reading) -> Data:
+    objective(fitting.metric or "euclidean")  # before any long read
+    if saved.is_saved(path):
+        return _read_saved(path, fitting, (columns, text) != (Columns(), TextInput()))
+    known = [fitting.labels] if fitting.labels else []
+    with progress_bars():
+        if not text.applies(path, columns, reading):
+            measure = Measure(fitting.metric or "euclidean", scale=fitting.scale)
+            found = inputs.read_first(reading.source(path), columns.choice(*known), measure, metadata=bool(known))[0]
+            names = tuple(map(found.template.dimension_name, range(min(2, found.template.dim))))
+            return Data(found.values, fitting.metric or "euclidean", found.ids, found.metadata, axis_names=names)
+        from nearbound.text.terms.weights import term_matrix
+
+        if fitting.scale:
+            raise ValueError("--scale is for columns of numbers, and does not apply to texts.")
+        texts = text.read(path, columns, reading, *known, metadata=inputs.NO_COLUMNS if known else None)
+        metric = fitting.metric or "cosine"
+        matrix, terms = term_matrix(texts.texts, metric=metric, threads=fitting.threads)
+        return Data(matrix, metric, texts.ids, texts.metadata, terms)
+
+
+def _classes(data: Data, column: str) -> np.ndarray:
+    """Each row's class as text, or None."""
+    table = inputs.NO_COLUMNS.empty_table() if data.metadata is None else data.metadata
+    cells = table[where.column_name(table.schema, column, "--labels")].to_pylist()
+    if all(cell is None for cell in cells):
+        raise ValueError(f"--labels: the column {column!r} is empty.")
+    return np.array([None if cell is None else str(cell) for cell in cells], object)
+
+
+@contextmanager
+def _warnings_as_notes() -> Iterator[None]:
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        yield
+    for warning in caught:
+        note(str(warning.message))
+
+
+def _cluster_table(summary: Summary, kind: str, names: list[str], classes: np.ndarray | None) -> pa.Table:
+    numbers = np.arange(len(names))
+    columns = {"cluster": numbers, "size": summary.sizes, kind: names}
+    if classes is not None:
+        counts: list[Counter] = [Counter() for _ in names]
+        for label, name in zip(summary.labels.tolist(), classes, strict=True):
+            counts[label][name] += 1
+        commonest = [count.most_common(1)[0] for count in counts]
+        columns["commonest_class"] = [name for name, _ in commonest]
+        columns["share"] = np.round([count for _, count in commonest] / summary.sizes, 3)
+    if len(names) > 1:
+        others = summary.nearest_clusters()
+        columns |= {"nearest_cluster": others, "distance": summary.gaps[numbers, others]}
+    return pa.table(columns)
+
+
+def _gap_table(gaps: np.ndarray) -> pa.Table:
+    return pa.table({"cluster": np.arange(len(gaps)), **{str(number): line for number, line in enumerate(gaps)}})
+
+
+def _deliver(table: pa.Table, path: Path | None) -> None:
+    results.deliver(table.to_reader(1 << 15), len(table), path)
+
+
+def run(data: Data, fitting: Fitting, outputs: Outputs) -> None:
+    count, classes = data.rows.shape[0], _classes(data, fitting.labels) if fitting.labels else None
+    if count < fitting.k:
+        raise ValueError(f"-k {fitting.k} asks for more clusters than there are rows ({count}).")
+    runs = fitting.restarts or (10 if count <= _FEW_ROWS else 1)
+    with _warnings_as_notes(), progress_bars():
+        model = KMeans(fitting.k, data.metric, n_init=runs, random_state=fitting.seed, threads=fitting.threads)
+        summary = Summary.of(model.fit(data.rows), data.rows)
+    ids = pa.array(np.arange(count)) if data.ids is None else data.ids
+    if data.terms is None:
+        kind, tops = "nearest_rows", [ids.take(rows).to_pylist() for rows in summary.nearest_rows(outputs.top)]
+    else:
+        kind, tops = "top_terms", summary.top_terms(data.terms, outputs.top)
+    names = [", ".join(map(str, top)) for top in tops]
+
+    note(f"{counted(len(names), 'cluster')} by {summary.metric}; inertia {model.inertia_:.6g}")
+    if classes is not None:
+        scored = classes != None  # noqa: E711
+        scores = purity(classes[scored], summary.labels[scored]), nmi(classes[scored], summary.labels[scored])
+        note(f"Purity {scores[0]:.3f} and NMI {scores[1]:.3f}, over the {counted(int(scored.sum()))} with a label")
+    clusters = _cluster_table(summary, kind, names, classes)
+    for table, path in ((lambda: clusters, outputs.summary), (lambda: _gap_table(summary.gaps), outputs.distances)):
+        if path:
+            write_table(table().to_reader(), path)
+            note(f"Wrote {counted(len(names), 'cluster')} to {path}")
+    if outputs.plot:
+        with _warnings_as_notes(), writing(outputs.plot), plots.figure(13, 5.5) as figure:
+            picture.draw(figure, summary, names, data.axis_names)
+            plots.save(figure, outputs.plot)
+        note(f"Drew {outputs.plot}")
+    if sys.stdout.isatty():
+        _deliver(clusters, None)
+        if 2 < len(names) <= _MOST_COLUMNS:
+            note("Distances between the centres:")
+            _deliver(_gap_table(np.vectorize(lambda gap: float(f"{gap:.3g}"))(summary.gaps)), None)
+    else:
+        for number, name in enumerate(names[:_MOST_NOTED]):
+            note(f"Cluster {number}, {counted(int(summary.sizes[number]))}: {name}")
+    if outputs.output or not sys.stdout.isatty():
+        _deliver(pa.table({"id": ids, "cluster": summary.labels, "distance": summary.distances}), outputs.output)

@@ -1,0 +1,225 @@
+"""Sparse rows against dense centres.
+
+A mean has most columns, so the centres' inverted lists are full: they are one table, with a line for each column. A
+row adds up the lines of its own columns, and the metric turns those sums and the norms into distances. The few rows
+for which that loses too many digits go to the exact sparse search.
+"""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from nearbound.cluster.rows import VALUES_AT_ONCE, Rows, column_medians
+from nearbound.index.functions import search
+from nearbound.metrics import find_metric
+from nearbound.metrics.base import Geometry, Metric
+from nearbound.metrics.pairs import LANES
+from nearbound.runtime.jit import aligned_zeros, frozen, kernel
+from nearbound.runtime.lanes import F64, I64, Code, Pointer, Value, Variable, emitted
+from nearbound.runtime.progress import reporting
+from nearbound.runtime.threads import checkpoint, run_jobs, run_slices
+
+MOST_CENTRE_VALUES = 2**28  # a fit holds them four times over, at 8 bytes each
+_POWERS = {"cosine": 0, "manhattan": 1, "sqeuclidean": 2, "ts-ss": 4}  # of the rows' scale, in a cost
+_WORK_IN_A_JOB = 2**20  # stored values, times vectors of centres
+_AHEAD = 12  # values whose lines are being fetched
+
+
+def narrowed(matrix: csr_array, start: np.ndarray | None, k: int) -> tuple[csr_array, Any, np.ndarray | None]:
+    """The rows and first centres without the columns that are zero in all, as most hashed ones are, and those kept."""
+    if k * matrix.shape[1] > MOST_CENTRE_VALUES:
+        raise ValueError(
+            f"{k:,} dense centres of {matrix.shape[1]:,} columns are past the limit of {MOST_CENTRE_VALUES:,} values. "
+            "Ask for fewer clusters, or drop rare columns."
+        )
+    is_used = np.zeros(matrix.shape[1], bool) if start is None else start.any(axis=0)
+    is_used[matrix.indices] = True
+    if not 0 < len(used := np.flatnonzero(is_used)) < 0.9 * len(is_used):
+        return matrix, start, None
+    return matrix[:, used], None if start is None else start[:, used], used
+
+
+class Lines(NamedTuple):
+    starts: np.ndarray  # int64
+    columns: np.ndarray  # int32
+    values: np.ndarray  # float32 or float64
+
+    @classmethod
+    def of(cls, matrix: Any) -> "Lines":
+        starts, columns = matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32, copy=False)
+        return cls(frozen(starts), frozen(columns), frozen(matrix.data))
+
+
+class Table(NamedTuple):
+    lines: np.ndarray  # (columns, centres padded to whole vectors) float64
+    sizes: np.ndarray  # (padded centres,) float64: squared norms, or for Manhattan the sums of magnitudes
+    power: int  # which names the metric
+
+
+class _Sums(NamedTuple):
+    """Stands in for `Pairs`, where the sums over the dimensions are known already."""
+
+    product: Value
+    sizes: list[Value]
+    gap: Value
+
+    def products(self) -> list[Value]:
+        return [self.product, *self.sizes]
+
+    def total(self, term: Callable) -> Value:
+        return self.gap
+
+
+@emitted()
+def _measure_row(code: Code, rows: Any, row: Value, size: Value, table: Any, out: Pointer) -> None:
+    places, last = table.sizes.shape[0], rows.columns.shape[0] - 1
+    for is_manhattan in (False, True):
+        with code.when(table.power.equals(1) if is_manhattan else table.power.differs(1)):
+            done = code.constant(0)
+            for vectors in (3, 1):
+                stop = places // (vectors * LANES) * (vectors * LANES)
+                with code.loop(done, stop, vectors * LANES) as first:
+                    sums = [Variable(code.constant(0, F64, LANES)) for _ in range(vectors)]
+                    with code.loop(rows.starts[row], rows.starts[row + 1]) as at:
+                        line, coming = (table.lines.row(rows.columns[n]) for n in (at, (at + _AHEAD).at_most(last)))
+                        value = rows.values[at].to(F64)
+                        for n, total in enumerate(sums):
+                            (coming + first + n * LANES).prefetch()
+                            centres = (line + first + n * LANES).load(LANES)
+                            # Under Manhattan, half of what the value takes off the sum of both sizes.
+                            shared = (abs(centres) + abs(value) - abs(centres - value)) * 0.5
+                            total.value += shared if is_manhattan else centres * value
+                    for n, total in enumerate(sums):
+                        (out + first + n * LANES).store(total.value)
+                done = stop
+    for name, power in _POWERS.items():
+        with code.when(table.power.equals(power)), code.loop(0, places, LANES) as first:
+            product, sizes = (out + first).load(LANES), [size.spread(LANES), (table.sizes + first).load(LANES)]
+            known: Any = _Sums(product, sizes, (sizes[0] + sizes[1] - product * 2).at_least(0))
+            (out + first.to(I64)).store(find_metric(name).emit(known))
+
+
+@kernel
+def _measure(rows: Any, start: int, stop: int, sizes: Any, table: Any, line: Any, labels: Any, out: Any) -> None:
+    """With `labels`, out[0] and out[1] get each row's two least costs. Without, out[centre] gets every cost."""
+    k = line.shape[0] - LANES
+    for row in range(start, stop):
+        _measure_row(rows, row, sizes[row], table, line)
+        if len(labels):
+            best, least, second = 0, line[0], np.inf
+            for centre in range(1, k):
+                second, best = min(second, max(least, line[centre])), centre if line[centre] < least else best
+                least = min(least, line[centre])
+            labels[row], out[0, row], out[1, row] = best, least, second
+        else:
+            for centre in range(k):
+                out[centre, row] = line[centre]
+
+
+@kernel
+def _add_rows(rows: Any, picks: Any, labels: Any, weights: Any, sums: Any) -> None:
+    for n in range(len(picks)):
+        total, weight = sums[labels[n]], weights[n]
+        for at in range(np.uint64(rows.starts[picks[n]]), np.uint64(rows.starts[picks[n] + 1])):
+            total[np.uint32(rows.columns[at])] += weight * rows.values[at]
+
+
+@kernel
+def _sizes(rows: Any, squared: bool, out: Any) -> None:
+    for row in range(len(out)):
+        total = 0.0
+        for value in rows.values[rows.starts[row] : rows.starts[row + 1]]:
+            total += np.float64(value) * value if squared else abs(value)
+        out[row] = total
+
+
+class SparseRows(Rows):
+    """A CSR matrix of floats, without repeated columns in a row."""
+
+    def __init__(self, matrix: csr_array, metric: Metric, threads: int) -> None:
+        super().__init__(matrix, metric, threads)
+        self._lines, self._squared = Lines.of(matrix), metric.geometry is not Geometry.GAP_SUM
+        self._sizes, self._power = np.empty(self.count), _POWERS[metric.name]
+        _sizes(self._lines, self._squared, self._sizes)
+        self._scales = self.norms**self._power  # what a cost's rounding error is relative to
+        self._table = np.empty((0, 0))
+
+    def take(self, picks: np.ndarray) -> np.ndarray:
+        return self.matrix[picks].astype(np.float64).toarray()
+
+    @cached_property
+    def norms(self) -> np.ndarray:
+        """Under Manhattan, in its own measure."""
+        return np.sqrt(self._sizes) if self._squared else self._sizes
+
+    def products(self, vector: np.ndarray) -> np.ndarray:
+        return self.matrix @ vector
+
+    def _rows_in_a_job(self, centres: int) -> int:
+        return _WORK_IN_A_JOB // (-(-centres // LANES) * (self.matrix.nnz // self.count + 8))
+
+    def add_to(self, sums: np.ndarray, picks: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> None:
+        step = 8 * max(1, self._rows_in_a_job(1))
+        threads = self.threads if 256 * len(picks) > step else 1
+
+        def add(part: int) -> None:
+            own = np.flatnonzero(labels % threads == part)
+            own = own[np.argsort(labels[own].astype(np.uint16), kind="stable")]  # so that a sum stays in cache
+            for first in range(0, len(own), step):
+                checkpoint()
+                some = own[first : first + step]
+                _add_rows(self._lines, picks[some], labels[some], weights[some], sums)
+
+        run_jobs(add, threads, threads)
+
+    def _measure(self, lines: Lines, centres: np.ndarray, labels: np.ndarray, out: np.ndarray) -> None:
+        k, dim = centres.shape
+        if self._table.shape != (shape := (dim, k + -k % LANES)):
+            self._table = aligned_zeros(shape, np.float64)
+        table = Table(self._table, np.zeros(shape[1]), self._power)
+
+        def transpose(part: slice) -> np.ndarray:
+            table.lines[part, :k] = (block := centres[:, part]).T
+            return np.einsum("ij,ij->i", block, block) if self._squared else abs(block).sum(axis=1)
+
+        def measure(part: slice) -> None:
+            _measure(lines, part.start, part.stop, self._sizes, table, np.empty(k + LANES), labels, out)
+
+        table.sizes[:k] = sum(run_slices(transpose, dim, max(64, VALUES_AT_ONCE // 16 // k), self.threads))
+        run_slices(measure, self.count, self._rows_in_a_job(k), self.threads)
+
+    def _nearest(self, centres: np.ndarray, exact: bool) -> tuple[np.ndarray, np.ndarray]:
+        labels, (least, second) = np.empty(self.count, np.int32), (out := np.empty((2, self.count)))
+        self._measure(self._lines, centres, labels, out)
+        doubted = second < 1e-9 * self._scales
+        if exact:
+            doubted |= (least < 1e-6 * self._scales) | (second <= least * (1 + 1e-6))
+        if len(rows := np.flatnonzero(doubted)):
+            with reporting(None):
+                found = search(self.matrix[rows], centres, 1, self.metric.name, threads=self.threads)
+            labels[rows], least[rows] = found.ids[:, 0], found.distances[:, 0]
+        return labels, least
+
+    def label(self, centres: np.ndarray) -> np.ndarray:
+        return self._nearest(centres, exact=False)[0]
+
+    def nearest(self, centres: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self._nearest(centres, exact=True)
+
+    def costs_from(self, picks: np.ndarray, ceilings: np.ndarray) -> np.ndarray:
+        picked, costs = self.matrix[picks], np.empty((len(picks), self.count))
+        used = np.union1d(picked.indices, 0)
+        centres = picked[:, used].astype(np.float64).toarray()
+        self._measure(Lines.of(self.matrix[:, used]), centres, np.empty(0, np.int32), costs)
+        return np.where(costs < 1e-13 * self._scales, 0, costs)
+
+    def medians(self, members: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Only a column that half of the weight has can have a median other than 0."""
+        rows, medians = self.matrix[members], np.zeros(self.dim)
+        shares = np.bincount(rows.indices, np.repeat(weights / weights.sum(), np.diff(rows.indptr)))
+        common = np.flatnonzero(shares > 0.499)
+        medians[common] = column_medians(rows[:, common].toarray().T, weights)
+        return medians
