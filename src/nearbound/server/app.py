@@ -95,6 +95,9 @@ def _route(model: type[schema.Question], file: Reloader, batcher: Batcher, limit
             raise Refusal(404, str(error)) from None
         except (ValueError, TypeError) as error:  # the library's own checks
             raise Refusal(422, str(error)) from None
+        except (ConnectionError, TimeoutError) as error:
+            _log.error("%s", error)
+            raise Refusal(503, "A shard did not answer.") from None
         except MemoryError:
             raise Refusal(503, "The server is out of memory.") from None
         return Response(b'{"results":[%b]}' % b",".join(found) if is_batch else found[0], media_type="application/json")
@@ -110,7 +113,9 @@ def _describe_api(app: FastAPI, needs_token: bool) -> None:
     def openapi() -> dict[str, Any]:
         document = usual()
         for name, (model, _) in _QUESTIONS.items():
-            content = {"application/json": {"schema": model.model_json_schema()}}
+            body = model.model_json_schema(ref_template="#/components/schemas/{model}")
+            document["components"]["schemas"] |= body.pop("$defs", {})
+            content = {"application/json": {"schema": body}}
             document["paths"][f"/{name}"]["post"]["requestBody"] = {"required": True, "content": content}
         if needs_token:
             document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}

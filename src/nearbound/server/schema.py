@@ -5,18 +5,30 @@ from typing import Annotated, Any, ClassVar, Self
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 _FIRST_FAULT = Field(fail_fast=True)  # or a long list of wrong items would make as many errors
+_Integers = Annotated[list[int], _FIRST_FAULT]
+_Floats = Annotated[list[float], _FIRST_FAULT]
 Id = int | str
 Ids = Annotated[list[Id], _FIRST_FAULT]
 History = Ids | Annotated[list[tuple[Id, float]], _FIRST_FAULT]
-# Integers are tried first and stay integers, since floats would round the 64-bit signatures of the hamming metric.
-Vector = Annotated[
-    Annotated[list[int], _FIRST_FAULT] | Annotated[list[float], _FIRST_FAULT] | Annotated[list[bool], _FIRST_FAULT],
-    Field(union_mode="left_to_right"),
-]
 _WHERE = (
     'A filter on the metadata: {"lang": "ko"}, or tests that all hold, such as [["year", ">=", 2020]], '
     "or a list of such lists, of which one holds."
 )
+
+
+class Sparse(BaseModel):
+    """A vector as the columns that are not zero, counted from 0, and their values."""
+
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    indices: _Integers
+    values: _Floats
+
+
+# Integers are tried first and stay integers, since floats would round the 64-bit signatures of the hamming metric.
+Vector = Annotated[
+    _Integers | _Floats | Annotated[list[bool], _FIRST_FAULT] | Sparse, Field(union_mode="left_to_right")
+]
 
 
 class Question(BaseModel):

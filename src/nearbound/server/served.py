@@ -8,13 +8,13 @@ import numpy as np
 from pydantic_core import to_json
 
 from nearbound.files.scaling import TABLE_NOTE, Scale
-from nearbound.index.arrays import as_array
+from nearbound.index.arrays import MAX_DIMENSIONS, as_array
 from nearbound.index.neighbors import Neighbors
 from nearbound.index.searchers import steady
 from nearbound.index.vectors import require_width
 from nearbound.server.batcher import Search
 from nearbound.server.replies import answers
-from nearbound.server.schema import Question
+from nearbound.server.schema import Question, Sparse
 
 _OPTIONS = ("k", "where", "only", "exclude", "recall")
 
@@ -51,8 +51,6 @@ class Served:
 
     def by_id(self, ids: list[Any], options: dict[str, Any]) -> list[Neighbors]:
         found = self.saved.similar(ids, **options)
-        if isinstance(found, list):
-            return found
         if found.ids.shape[1] == options["k"] or len(ids) == 1:
             return [found]
         # So few rows are allowed that an id among them has shortened every line of its batch.
@@ -80,21 +78,41 @@ class _Vectors(Served):
     def prepared(self, form: str, queries: list[Any]) -> tuple[list[Any], Hashable]:
         if form != "vector":
             return queries, None
+        if any(isinstance(query, Sparse) for query in queries):
+            if self._scale or not all(isinstance(query, Sparse) for query in queries):
+                raise ValueError("Sparse vectors can be neither scaled, as by --scale, nor mixed with dense ones.")
+            return queries, Sparse
         matrix = as_array(queries, "queries")
         require_width(matrix, self.facts["dim"] or matrix.shape[1])
-        if self.facts["metric"] != "hamming":
+        if self._scale or self.facts["metric"] != "hamming":
             matrix = self._scale.apply(matrix) if self._scale else matrix.astype(np.float64, copy=False)
         return list(matrix), matrix.dtype
 
-    def by_vector(self, vectors: list[np.ndarray], options: dict[str, Any]) -> list[Neighbors]:
-        return [self.saved.search(np.array(vectors), **options)]
+    def by_vector(self, vectors: list[Any], options: dict[str, Any]) -> list[Neighbors]:
+        matrix = _sparse_rows(vectors, self.facts["dim"] or 1) if isinstance(vectors[0], Sparse) else np.array(vectors)
+        return [self.saved.search(matrix, **options)]
 
     def warm(self) -> None:
-        if len(self.saved):
-            (query,), _ = self.prepared("vector", [[1] * self.saved.dim])
-            ids = self.saved.search(query).ids.tolist()
-            self._try("vector", query, ids)
-            self._try("id", ids[0], ids)
+        if not len(self.saved):
+            return
+        if dim := self.facts["dim"]:
+            given = [1] * dim if dim <= MAX_DIMENSIONS else Sparse(indices=[0], values=[1])
+            (query,), _ = self.prepared("vector", [given])
+            self._try("vector", query, ids := self.by_vector([query], {})[0].ids[0].tolist())
+        else:  # its rows were sets of tokens
+            ids = self.saved.ids[:10].tolist()
+        self._try("id", ids[0], ids)
+
+
+def _sparse_rows(vectors: list[Sparse], dim: int) -> Any:
+    from scipy.sparse import csr_array
+
+    for row, vector in enumerate(vectors):
+        if len(vector.indices) != len(vector.values) or not all(0 <= index < dim for index in vector.indices):
+            raise ValueError(f"Row {row} of queries needs an index for each value, from 0 to {dim - 1:,}.")
+    values = np.array([value for vector in vectors for value in vector.values], np.float64)
+    indices = np.array([index for vector in vectors for index in vector.indices], np.int64)
+    return csr_array((values, indices, np.cumsum([0, *(len(v.values) for v in vectors)])), (len(vectors), dim))
 
 
 class _Documents(Served):
@@ -102,6 +120,9 @@ class _Documents(Served):
 
     def by_text(self, texts: list[str], options: dict[str, Any]) -> list[Neighbors]:
         return self.saved.search(texts, **options)
+
+    def by_id(self, ids: list[Any], options: dict[str, Any]) -> list[Neighbors]:
+        return self.saved.similar(ids, **options)
 
     def warm(self) -> None:
         if ids := self.saved.ids[:10].tolist():
@@ -135,12 +156,18 @@ class _Recommendations(Served):
             self._try(form, query, ids)
 
 
-_KINDS: dict[str, type[Served]] = {"Index": _Vectors, "DocumentIndex": _Documents, "Recommender": _Recommendations}
+_KINDS: dict[str, type[Served]] = {
+    "Index": _Vectors,
+    "ReducedIndex": _Vectors,
+    "ShardedIndex": _Vectors,
+    "DocumentIndex": _Documents,
+    "Recommender": _Recommendations,
+}
 
 
 def served(saved: Any) -> Served:
     if (kind := type(saved).__name__) not in _KINDS:
-        raise ValueError(f"A {kind} cannot be searched. The server takes a saved {', '.join(_KINDS)}.")
+        raise ValueError(f"A saved {kind} cannot be searched. The server takes a saved index or recommender.")
     ready = _KINDS[kind](saved)
     ready.warm()
     return ready
