@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from nearbound.index.functions import search
 from nearbound.index.index import Index, drop_own
-from nearbound.runtime.threads import thread_count
+from nearbound.runtime.threads import run_slices, thread_count
 
 _POWERS = {
     "euclidean": 2,
@@ -71,7 +71,7 @@ class _Search:
         return self
 
     def _tree_pays(self) -> bool:
-        """A k-d tree's work multiplies with each dimension that the rows spread in, and a scan's grows with the rows."""
+        """A k-d tree's work multiplies with each dimension that the rows span, and a scan's grows with the rows."""
         count, dim = self._fit_X.shape
         if self._power is None or sparse.issparse(self._fit_X) or dim > 16:
             return False
@@ -166,10 +166,16 @@ class NearestNeighbors(_Search, neighbors.NearestNeighbors):
     def _within(self, queries: Any, radius: float, in_order: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The query, row and distance of every match, query by query."""
         if tree := self._built.get("tree"):
-            own = tree if queries is self._fit_X else KDTree(queries, balanced_tree=False)
-            pairs = own.sparse_distance_matrix(tree, radius, self._power, output_type="ndarray")
-            order = np.lexsort((pairs["v"], pairs["i"])) if in_order else pairs["i"].argsort()
-            return pairs["i"][order], pairs["j"][order], pairs["v"][order]
+
+            def match(part: slice) -> tuple[np.ndarray, ...]:
+                own = KDTree(queries[part], leafsize=2, balanced_tree=False)
+                pairs = own.sparse_distance_matrix(tree, radius, self._power, output_type="ndarray")
+                order = np.lexsort((pairs["v"], pairs["i"])) if in_order else pairs["i"].argsort()
+                return pairs["i"][order] + part.start, pairs["j"][order], pairs["v"][order]
+
+            size = min(max(-(-len(queries) // self._threads()), 256), 2**15)
+            owners, rows, distances = zip(*run_slices(match, len(queries), size, self._threads()), strict=True)
+            return np.concatenate(owners), np.concatenate(rows), np.concatenate(distances)
         found = self._index().within(queries, radius)
         rows, distances = map(np.concatenate, zip(*found, strict=True))
         return np.repeat(np.arange(len(found)), [len(line.ids) for line in found]), rows, distances
