@@ -8,8 +8,9 @@ if TYPE_CHECKING:
     from nearbound.index.index import Index
     from nearbound.index.neighbors import Items, Neighbors
     from nearbound.loading import load
+    from nearbound.streaming.building import build
 
-__all__ = ["Index", "Items", "Neighbors", "distance", "load", "pairwise", "search"]
+__all__ = ["Index", "Items", "Neighbors", "build", "distance", "load", "pairwise", "search"]
 
 # Importing NumPy and Numba takes half a second, which `nearbound --help` should not wait for.
 _HOMES = {
@@ -19,6 +20,7 @@ _HOMES = {
     "Recommender": "recommend.recommender",
     "Duplicates": "index.duplicates",
     "Items": "index.neighbors",
+    "build": "streaming.building",
     "load": "loading",
     "Neighbors": "index.neighbors",
     "distance": "index.functions",
