@@ -12,7 +12,7 @@ import pyarrow as pa
 import nearbound
 from nearbound.cli import results, saved, where
 from nearbound.cli.options import Reading
-from nearbound.cli.searched import _shown
+from nearbound.cli.searched import shown_columns
 from nearbound.cli.terminal import counted, note, progress_bars
 from nearbound.files.ids import as_kind
 from nearbound.files.numerals import exact_integers
@@ -151,7 +151,7 @@ class Request:
         asked, facts = self.asked, model.describe()
         blank = model.similar([], 1).metadata
         schema = pa.schema([]) if blank is None else blank.schema
-        passing, shown = where.as_filter(conditions, schema), _shown(asked.show or (), schema)
+        passing, shown = where.as_filter(conditions, schema), shown_columns(asked.show or (), schema)
         shown = shown or schema.names[:_SHOWN_COLUMNS]
         history = None
         if asked.item or asked.all_items:
