@@ -139,6 +139,13 @@ def test_missing_labels(reducer):
         reducer.fit(np.full((150, 5), 0.1), LABELS)
 
 
+def test_a_sparse_matrix_that_lies_about_its_shape():
+    fitted = reduce.GaussianRandomProjection(2).fit(sparse.csr_array(ROWS))
+    for column in (-1, 37):
+        with pytest.raises(ValueError, match="not well formed"):
+            fitted.transform(sparse.csr_array(([1.0], [column], [0, 1]), (1, 37)))
+
+
 def test_data_frames_keep_their_names(tmp_path):
     frame = pd.DataFrame(ROWS[:, :4], columns=["a", "b", "급식", "d"])
     reduce.SelectByTarget(3).fit(frame, LABELS).save(tmp_path / "chosen.nearbound")

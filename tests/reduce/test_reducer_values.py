@@ -8,6 +8,7 @@ from scipy import sparse
 from scipy.optimize import nnls
 from scipy.spatial.distance import cdist, pdist
 from sklearn import decomposition
+from sklearn.feature_selection import f_classif, f_regression
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -169,6 +170,13 @@ def test_selectors_find_the_columns_that_matter(selector, amounts):
     assert_array_equal(selector.fit_transform(rows, target if amounts else target > 0), rows[:, [2, 6]])
 
 
+def test_f_statistics_are_scikit_learns():
+    rows = falling(200, 7)
+    for labels, oracle in ((rows[:, 0] + rows[:, 1], f_regression), (rows.argmax(axis=1), f_classif)):
+        for form in (rows + 1e4, sparse.csr_array(rows)):
+            assert_allclose(reduce.SelectByTarget(1).fit(form, labels).scores_, oracle(rows, labels)[0], rtol=1e-6)
+
+
 def test_chi2_on_sparse_counts_stays_sparse():
     selector = reduce.SelectByTarget(10, measure="chi2")
     assert sparse.issparse(selector.fit_transform(sparse.csr_array(COUNTS), np.arange(80) < 20))
@@ -221,6 +229,7 @@ def test_tokens_in_any_container(reducer, tmp_path):
     for form in (frozenset, lambda row: tuple(row[::-1]), lambda row: dict.fromkeys(row, 1)):
         assert not (loaded.transform([form(row) for row in [*SETS, []]]) != wanted).sum()
     assert not (loaded.transform(pa.array([["x"], *SETS, []])[1:]) != wanted).sum()
+    assert not (loaded.transform([["a\0b", "", "c"], [""]])[[1]] != loaded.transform([[""]])).sum()
     for bad, message in ((["a text"], "whole texts"), ([["a", None]], "missing"), (np.eye(2), "fitted on tokens")):
         with pytest.raises(TypeError, match=message):
             loaded.transform(bad)

@@ -25,7 +25,7 @@ class _Hashing(Unlearned):
             if tokens:
                 raise TypeError(f"This {type(self).__name__} was fitted on a matrix, so it cannot take tokens.")
             return super()._rows(X, reset)
-        return as_token_rows(X, "X")
+        return as_token_rows(X, "X", self._workers)
 
     def _settings(self) -> tuple[int | None, int, int]:
         if (count := whole_number(self.n_components, "n_components", 1)) > _MOST_OUTPUTS:

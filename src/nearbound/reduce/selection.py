@@ -4,13 +4,15 @@ import warnings
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csc_array
 from sklearn.base import OneToOneFeatureMixin
 from sklearn.utils.validation import check_is_fitted
 
 from nearbound.reduce.base import Transformer, Unlearned, one_of
 from nearbound.reduce.labels import Labels, as_target
 from nearbound.reduce.models import narrow_indices, standardised
-from nearbound.transforms.maps.base import Map, float_type, is_sparse, require_non_negative
+from nearbound.runtime.threads import run_slices
+from nearbound.transforms.maps.base import Map, is_sparse, require_non_negative
 from nearbound.transforms.maps.columns import Columns
 
 
@@ -73,6 +75,25 @@ def _varying(X: Any) -> np.ndarray:
     return least != most
 
 
+def _f_statistics(X: np.ndarray, labels: Labels, threads: int) -> np.ndarray:
+    """scikit-learn's copy the rows, and subtract float32 sums of squares, which a column's offset wipes out."""
+    count, amounts = len(X), labels.classes is None
+    if amounts:
+        design, sizes = csc_array((labels.values - labels.values.mean())[None]), np.array([labels.values.var() * count])
+    else:
+        design, sizes = csc_array((np.ones(count), labels.values, np.arange(count + 1))), np.bincount(labels.values)
+
+    def sums(part: slice) -> np.ndarray:
+        rows = np.subtract(X[part], X[0], dtype=np.float64)
+        return np.vstack([rows.sum(axis=0), np.einsum("ij,ij->j", rows, rows), design[:, part] @ rows])
+
+    found = sum(run_slices(sums, count, max(2**18 // X.shape[1], 16 * len(sizes)), threads))
+    mean, groups = found[0] / count, max(2, len(sizes))
+    total, centred = found[1] - found[0] * mean, found[2:] - np.outer(design.sum(axis=1), mean)
+    explained = (centred**2 / sizes[:, None]).sum(axis=0)
+    return explained / (groups - 1) / (np.maximum(total - explained, 0) / max(1, count - groups))
+
+
 class SelectByTarget(_ByScore):
     """Keep the columns that each, taken alone, say most about the labels.
 
@@ -104,9 +125,9 @@ class SelectByTarget(_ByScore):
         if measure == "mutual_info":
             information = scores.mutual_info_regression if amounts else scores.mutual_info_classif
             return information(X != 0 if is_sparse(X) else X, labels.values, random_state=self._seed())
-        # scikit-learn subtracts sums of squares in the rows' own type, which an offset would wipe out.
-        rows = X.astype(np.float64) if is_sparse(X) else np.subtract(X, X[0], dtype=float_type(X.dtype))
-        return (scores.f_regression if amounts else scores.f_classif)(rows, labels.values)[0]
+        if is_sparse(X):
+            return (scores.f_regression if amounts else scores.f_classif)(X.astype(np.float64), labels.values)[0]
+        return _f_statistics(X, labels, self._workers)
 
 
 class SelectByModel(_ByScore):

@@ -36,6 +36,10 @@ def as_csr(rows: Any) -> Any:
     if not is_sparse(rows):
         return csr_array(as_floats(rows))
     rows = rows.tocsr()
+    # SciPy does not check these, and kernels index by them. Seen as unsigned, a negative one is too large.
+    columns = rows.indices.view(f"u{rows.indices.itemsize}")
+    if columns.max(initial=0) >= rows.shape[1] or (np.diff(rows.indptr) < 0).any() or rows.indptr[-1] > len(columns):
+        raise ValueError(f"The sparse matrix is not well formed: its indices do not fit its shape {rows.shape}.")
     if not rows.has_canonical_format:
         rows = rows.copy()
         rows.sum_duplicates()

@@ -44,7 +44,7 @@ class _Hashed(Map):
         """Where each row starts, and the columns that are not zero."""
         if not is_sparse(rows):
             return np.append(0, np.count_nonzero(rows, axis=1).cumsum()), np.nonzero(rows)[1]
-        if rows.data.all():
+        if not (rows.data == 0).any():
             return rows.indptr, rows.indices
         return np.append(0, np.cumsum(rows.data != 0))[rows.indptr], rows.indices[rows.data != 0]
 

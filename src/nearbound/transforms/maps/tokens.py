@@ -1,6 +1,7 @@
 """Reads sets of tokens as sparse rows, in which a token's key is its column."""
 
 from collections.abc import Mapping, Set
+from contextlib import suppress
 from itertools import chain
 from typing import Any
 
@@ -8,9 +9,13 @@ import numpy as np
 import pyarrow as pa
 from scipy.sparse import csr_array
 
-from nearbound.transforms.hashing.keys import keys_of
+from nearbound.runtime.threads import run_jobs
+from nearbound.transforms.hashing.keys import PADDING, hash_spans, keys_of
+from nearbound.transforms.hashing.minhash import even_cuts
 
-COLUMNS = 2**63 - 1
+_LAST_COLUMN = 2**62 - 1
+_TOKENS_AT_ONCE = 2**16
+_STRINGS = pa.string(), pa.large_string(), pa.string_view()
 _FORMS = "a list of sets, each a list or set of strings, a set of integers, or a dict of their counts"
 
 
@@ -23,7 +28,7 @@ def holds_tokens(data: Any) -> bool:
     """Lists of numbers are a matrix. Sets, dicts, and lists that hold strings are tokens."""
     if isinstance(data := _as_arrow(data), pa.Array):
         kind = getattr(data.type, "value_type", pa.null())
-        return kind in (pa.string(), pa.large_string(), pa.string_view())
+        return kind in _STRINGS
     if not (isinstance(data, list | tuple) or (getattr(data, "ndim", 0) == 1 and data.dtype.kind in "OU")):
         return False
     for row in data:
@@ -44,10 +49,39 @@ def is_one_set(data: Any) -> bool:
     )
 
 
-def _lists(data: Any, name: str) -> tuple[Any, np.ndarray | None]:
-    """The sets as an Arrow list array, and the counts if some set is a dict."""
-    if isinstance(data := _as_arrow(data), pa.Array):
-        return data, None
+def _joined_keys(rows: list, starts: np.ndarray, threads: int) -> np.ndarray:
+    """The keys of strings without NUL. Joining them is several times quicker than any conversion one by one."""
+    keys, cuts = np.empty(starts[-1], np.uint64), even_cuts(starts, _TOKENS_AT_ONCE)
+
+    def fill(job: int) -> None:
+        first, last = cuts[job : job + 2]
+        if not len(own := keys[starts[first] : starts[last]]):
+            return
+        joined = "\0".join([*map("\0".join, filter(len, rows[first:last])), " " * PADDING]).encode()
+        data = np.frombuffer(joined, np.uint8)
+        if len(ends := np.flatnonzero(data == 0)) != len(own):
+            raise ValueError("a token holds NUL")
+        spans = np.empty((len(own), 2), np.int64)
+        spans[0, 0], spans[1:, 0], spans[:, 1] = 0, ends[:-1] + 1, ends
+        hash_spans(data, spans, own)
+
+    run_jobs(fill, len(cuts) - 1, min(threads, 2))  # one joins while the other hashes
+    return keys
+
+
+def _arrow_keys(lists: Any, name: str) -> tuple[np.ndarray, np.ndarray]:
+    if not hasattr(lists, "offsets") or lists.null_count or (tokens := lists.flatten()).null_count:
+        raise TypeError(f"{name} must be {_FORMS}, with nothing missing.")
+    starts = lists.offsets.to_numpy().astype(np.int64)
+    if pa.types.is_integer(tokens.type):
+        return starts - starts[0], tokens.to_numpy().astype(np.uint64)
+    if tokens.type not in _STRINGS:
+        raise TypeError(f"{name} must be {_FORMS}, but its tokens are of type {tokens.type}.")
+    return starts - starts[0], keys_of(tokens.cast(pa.large_string()))
+
+
+def _python_keys(data: Any, name: str, threads: int) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+    """Where each set starts, the keys, and their counts if some set is a dict."""
     if isinstance(data, str | bytes) or getattr(data, "ndim", 1) != 1 or not hasattr(data, "__iter__"):
         raise TypeError(f"The reducer was fitted on tokens, so {name} must be {_FORMS}, not a {type(data).__name__}.")
     rows, counts = list(data), None
@@ -55,30 +89,24 @@ def _lists(data: Any, name: str) -> tuple[Any, np.ndarray | None]:
     if any(issubclass(kind, str | bytes) for kind in kinds):
         raise TypeError(f"{name} holds whole texts, but must be {_FORMS}. Split each first, as with text.split().")
     try:
+        starts = np.append(0, np.fromiter(map(len, rows), np.int64, len(rows)).cumsum())
         if any(issubclass(kind, Mapping) for kind in kinds):
             amounts = (row.values() if isinstance(row, Mapping) else [1] * len(row) for row in rows)
             counts = np.fromiter(chain.from_iterable(amounts), np.float64)
-        rows = rows if kinds <= {list, tuple, set} else list(map(list, rows))
-        textual = isinstance(next(chain.from_iterable(rows), ""), str | bytes)
-        return pa.array(rows, pa.large_list(pa.large_string()) if textual else None), counts
+        with suppress(TypeError, ValueError):  # Arrow takes the other tokens, or says what is wrong with them
+            return starts, _joined_keys(rows, starts, threads), counts
+        lists = pa.array(list(map(list, rows)))
     except (TypeError, ValueError, OverflowError, pa.ArrowException) as error:
         raise TypeError(f"{name} must be {_FORMS}: {error}.") from None
+    return *_arrow_keys(lists, name), counts
 
 
-def as_token_rows(data: Any, name: str) -> csr_array:
+def as_token_rows(data: Any, name: str, threads: int) -> csr_array:
     """A token may come more than once in a row, and the columns are in no order."""
-    lists, counts = _lists(data, name)
-    if not len(lists):
-        return csr_array((0, COLUMNS))
-    if not hasattr(lists, "offsets") or lists.null_count or (tokens := lists.flatten()).null_count:
-        raise TypeError(f"{name} must be {_FORMS}, with nothing missing.")
-    starts = lists.offsets.to_numpy().astype(np.int64)
-    if pa.types.is_integer(tokens.type):
-        keys = tokens.to_numpy().astype(np.int64) % COLUMNS
-    elif tokens.type in (pa.string(), pa.large_string(), pa.string_view()):
-        keys = keys_of(tokens.cast(pa.large_string())).view(np.int64)
-        keys &= COLUMNS - 1
+    if isinstance(data := _as_arrow(data), pa.Array):
+        (starts, keys), counts = _arrow_keys(data, name), None
     else:
-        raise TypeError(f"{name} must be {_FORMS}, but its tokens are of type {tokens.type}.")
+        starts, keys, counts = _python_keys(data, name, threads)
+    columns = np.bitwise_and(keys, np.uint64(_LAST_COLUMN), out=keys).view(np.int64)
     values = np.ones(len(keys), bool) if counts is None else counts
-    return csr_array((values, keys, starts - starts[0]), (len(lists), COLUMNS))
+    return csr_array((values, columns, starts), (len(starts) - 1, _LAST_COLUMN + 1))
