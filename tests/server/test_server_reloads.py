@@ -2,6 +2,7 @@
 
 import os
 import re
+import socket
 import subprocess
 import sys
 import threading
@@ -109,6 +110,8 @@ def test_the_command_drops_no_request_across_reloads(path, tmp_path):
             done.set()
             assert [asker.result() for asker in askers] == [None] * 4
             assert httpx.get(f"{url}/info?token={token}", trust_env=False, timeout=None).status_code == 401
+            with socket.create_connection(("127.0.0.1", httpx.URL(url).port)) as line, pytest.raises(ConnectionError):
+                line.sendall(b"GET /health HTTP/1.1\r\nLong: " + b"x" * 2**25)
         finally:
             done.set()
             server.terminate()

@@ -8,8 +8,30 @@ import socket
 
 import uvicorn
 from fastapi import FastAPI
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 _SECONDS_TO_FINISH = 10
+_MOST_HEADER_BYTES = 2**20
+
+
+class _BoundedHeaders(HttpToolsProtocol):
+    """Uvicorn's fast protocol keeps headers of any size in memory, before a token or any limit is checked."""
+
+    _held = 0  # bytes since the parser last handed anything on
+
+    def data_received(self, data: bytes) -> None:
+        self._held += len(data)
+        super().data_received(data)
+        if self._held > _MOST_HEADER_BYTES and not self.transport.is_closing():
+            self.send_400_response("The headers are too large.")
+
+    def on_headers_complete(self) -> None:
+        self._held = 0
+        super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        self._held = 0
+        super().on_body(body)
 
 
 def bound(host: str, port: int) -> socket.socket:
@@ -28,6 +50,7 @@ def run(app: FastAPI, listener: socket.socket, name: str) -> None:
     """Serve until SIGINT or SIGTERM, and then finish the requests in hand."""
     config = uvicorn.Config(
         app,
+        http=_BoundedHeaders,
         ws="none",
         access_log=False,
         proxy_headers=False,
