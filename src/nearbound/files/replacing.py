@@ -11,12 +11,16 @@ from pathlib import Path
 from typing import BinaryIO
 
 _DRAFTS = ".nearbound-*.tmp"
+_OPEN_FILES = Path("/proc/self/fd")
 _ABANDONED_AFTER_SECONDS = 24 * 3600
 
 
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A new file that takes the path's place, durably, if the block ends well. Readers of the old one keep it."""
+def replacing(path: Path, renaming: contextlib.AbstractContextManager | None = None) -> Iterator[BinaryIO]:
+    """A new file that takes the path's place, durably, if the block ends well. Readers of the old one keep it.
+
+    `renaming` surrounds only the moment at which it does.
+    """
     target = Path(os.path.realpath(path))
     draft = target.parent / _DRAFTS.replace("*", os.urandom(6).hex())
     try:
@@ -24,13 +28,17 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             raise OSError(*((errno.EISDIR, "Is a folder") if target.is_dir() else (errno.EINVAL, "Not a regular file")))
         _remove_abandoned_drafts(target.parent)
         with contextlib.ExitStack() as until_renamed:
-            with draft.open("xb") as file:
-                until_renamed.enter_context(_claim(draft))
+            with _unnamed(target.parent) or draft.open("x+b") as file:
+                alias = draft if draft.exists() else _OPEN_FILES / str(file.fileno())
+                until_renamed.enter_context(_claim(alias))
                 with contextlib.suppress(FileNotFoundError, PermissionError):  # some file systems have no modes
-                    shutil.copymode(target, draft)
+                    shutil.copymode(target, alias)
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
+                until_renamed.enter_context(renaming or contextlib.nullcontext())
+                if alias != draft:
+                    os.link(alias, draft, src_dir_fd=file.fileno())  # given any descriptor, Python follows the alias
             draft.replace(target)
     except OSError as error:
         raise OSError(error.errno, error.strerror or str(error), str(path)) from None
@@ -43,6 +51,14 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             os.fsync(folder)
         finally:
             os.close(folder)
+
+
+def _unnamed(folder: Path) -> BinaryIO | None:
+    """A file that vanishes however the process ends, until it is given a name. Only Linux has them."""
+    with contextlib.suppress(OSError):
+        if sys.platform == "linux" and _OPEN_FILES.is_dir():
+            return os.fdopen(os.open(folder, os.O_TMPFILE | os.O_RDWR, 0o666), "r+b")
+    return None
 
 
 @contextlib.contextmanager

@@ -12,7 +12,7 @@ from nearbound.files.arrays import VECS_TYPES, read_npy
 from nearbound.files.choice import Choice
 from nearbound.files.formats import naming
 from nearbound.files.source import Matrix, Source, Table
-from nearbound.files.vectors import Vectors, _from_matrix, _from_table
+from nearbound.files.vectors import Vectors, from_matrix, from_table
 from nearbound.runtime.progress import report, reporting
 
 _PARQUET = (".parquet", ".pq")
@@ -214,9 +214,9 @@ class Stream:
             size = max(1, min(_DECIDING_ROWS, _DECIDING_BYTES // self.row_bytes))
             content = next(file.read(0, min(size, file.rows), size))
             if isinstance(content, Table):
-                first = _from_table(content, self._choice, None, self._known, True)
+                first = from_table(content, self._choice, None, self._known, True)
             else:
-                first = _from_matrix(content, self._choice, None)
+                first = from_matrix(content, self._choice, None)
         self.template, self.dim = first.template, first.template.dim
         self.dtype = np.result_type(first.values, *(getattr(file, "dtype", first.values) for file in self._files))
         self.schema = None if first.metadata is None else first.metadata.schema
@@ -241,7 +241,7 @@ class Stream:
             values = values if like.positions == list(range(like.total)) else values[:, like.positions]
             return Vectors(values.astype(self.dtype, copy=False), ids, like)
         with reporting(None):
-            batch = _from_table(content, self._choice, like, self._known, True)
+            batch = from_table(content, self._choice, like, self._known, True)
         if batch.template.dim != self.dim:
             raise ValueError(f"{content.line(0)} has {batch.template.dim} values where earlier rows have {self.dim}.")
         return Vectors(batch.values, batch.ids, like, batch.metadata)

@@ -45,9 +45,9 @@ def read_vectors(
     with naming(source):
         content = read(source)
         if isinstance(content, Table):
-            vectors = _from_table(content, choice, like, metadata, storing)
+            vectors = from_table(content, choice, like, metadata, storing)
         else:
-            vectors = _from_matrix(content, choice, like)
+            vectors = from_matrix(content, choice, like)
         if like and vectors.template.dim != like.dim:
             raise ValueError(
                 f"the {'new rows' if storing else 'queries'} have {vectors.template.dim} dimensions but the data has "
@@ -63,7 +63,7 @@ def read_vectors(
     return vectors
 
 
-def _from_matrix(matrix: Matrix, choice: Choice, like: Template | None) -> Vectors:
+def from_matrix(matrix: Matrix, choice: Choice, like: Template | None) -> Vectors:
     values = matrix.values[None] if matrix.values.ndim == 1 and like else matrix.values
     if values.ndim != 2 or not values.size or values.dtype.kind not in "biuf":
         raise ValueError(f"holds {values.dtype} of shape {values.shape}, but vectors are numbers in rows and columns.")
@@ -90,9 +90,7 @@ def _from_matrix(matrix: Matrix, choice: Choice, like: Template | None) -> Vecto
     return Vectors(values, ids, template, notes=notes)
 
 
-def _from_table(
-    table: Table, choice: Choice, like: Template | None, schema: pa.Schema | None, storing: bool
-) -> Vectors:
+def from_table(table: Table, choice: Choice, like: Template | None, schema: pa.Schema | None, storing: bool) -> Vectors:
     if not len(table.cells):
         raise ValueError("has no rows of data.")
     names = table.cells.column_names

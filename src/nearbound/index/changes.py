@@ -60,8 +60,22 @@ def _unbuilt(state: Snapshot, parts: list[Any]) -> Segment:
     return Segment(Searcher(bare), ids, lambda: table, built=False)
 
 
+def _on_disk(state: Snapshot, parts: list[Any], threads: int) -> Segment | None:
+    """The parts built in a temporary file, if the index was given less memory than joining them takes."""
+    if state.memory is None or not isinstance(head := parts[0], Segment):
+        return None
+    from nearbound.streaming import refitting
+
+    count = sum(part.count if isinstance(part, Segment) else len(part[1]) for part in parts)
+    if refitting.fits_in_memory(state, count, head.values.array.strides[0]):
+        return None
+    return refitting.refitted(state, [p if isinstance(p, Segment) else _unbuilt(state, [p]) for p in parts], threads)
+
+
 def _built(state: Snapshot, parts: list[Any], threads: int, first: bool, afresh: bool = False) -> Segment:
     """Only the `first` segment is large enough to repay the slowest preparations, or to carry its own over."""
+    if large := _on_disk(state, parts, threads):
+        return large
     (values, ids, table), settings, head, built = _gathered(state, parts), state.settings, parts[0], None
     if state.is_sparse:
         return Segment(_sparse_searcher(state, values).ready(threads), ids, lambda: table)
@@ -103,7 +117,7 @@ def _settled(state: Snapshot, segments: list[Segment], new: tuple | None, thread
         parts[0] = replace(parts[0], built=False)  # it takes the first place, and was not prepared for it
     start = _first_due(parts, new_rows, state.row_length)
     due = parts[start:] + ([new] if new else [])
-    merged = [_unbuilt(state, due)] if due else []
+    merged = [(None if start else _on_disk(state, due, threads)) or _unbuilt(state, due)] if due else []
     return replace(state, segments=(*parts[:start], *merged), overdue=True, changed=changed)
 
 
@@ -180,13 +194,23 @@ def _with_type(state: Snapshot, matrix: Any) -> Snapshot:
     return replace(state, blank=Values(np.empty((0, matrix.shape[1]), state.settings.dtype or widest)))
 
 
+def fitted_to(state: Snapshot, matrix: Any, metadata: Any, one_row: bool = False) -> tuple[Snapshot, Any]:
+    """The state with a type and columns that hold these rows too, and their metadata in those columns."""
+    state, table = _with_type(state, matrix), None
+    if metadata is not None:
+        from nearbound.index.metadata import as_table
+
+        table = as_table(metadata, len(matrix), one_row)
+    return _with_columns(state, table, len(matrix)) if table is not None or state.has_metadata else (state, None)
+
+
 def added(
     state: Snapshot, vectors: Any, given_ids: Any, metadata: Any, replacing: bool, threads: int
 ) -> tuple[Snapshot, np.ndarray]:
     """The next snapshot, and the new rows' ids."""
     array = as_vectors(vectors, "vectors")
-    matrix, table = in_form_of(state.blank, as_rows(array)), None
-    state, ids = _with_type(state, matrix), new_ids(state, given_ids, len(matrix))
+    matrix = in_form_of(state.blank, as_rows(array))
+    (state, table), ids = fitted_to(state, matrix, metadata, array.ndim == 1), new_ids(state, given_ids, len(matrix))
     if state.firsts[-1] + len(matrix) > MAX_ROWS:
         raise ValueError(f"An index holds at most {MAX_ROWS:,} rows.")
     old_rows = state.find(ids) if given_ids is not None else ids[:0]
@@ -194,12 +218,6 @@ def added(
         raise ValueError(
             f"The id {ids[old_rows >= 0].tolist()[0]!r} is already in the index. Use upsert to replace its row."
         )
-    if metadata is not None:
-        from nearbound.index.metadata import as_table
-
-        table = as_table(metadata, len(matrix), one_row=array.ndim == 1)
-    if table is not None or state.has_metadata:
-        state, table = _with_columns(state, table, len(matrix))
     if not len(matrix):
         return state, ids
     assert state.blank is not None

@@ -8,6 +8,7 @@ import numpy as np
 from nearbound.index.lazy import lazy
 
 LARGEST_ID = 2**63 - 1
+_MOST_DECODED = 2**22  # as Python strings in a dict, more ids would take gigabytes
 _SOUGHT_IN_BYTES = 32  # ids that can be found in a file for the cost of decoding them all
 
 
@@ -100,9 +101,9 @@ class StringIds:
         if self._objects is not None:
             return self._objects.take(rows)
         self._decoded += rows.size + 16
-        return (
-            self._all().take(rows) if self._decoded > len(self) // 8 else self._decode(rows.ravel()).reshape(rows.shape)
-        )
+        if self._decoded > len(self) // 8 and len(self) <= _MOST_DECODED:
+            return self._all().take(rows)
+        return self._decode(rows.ravel()).reshape(rows.shape)
 
     @lazy
     def _rows(self) -> dict[str, int]:
@@ -116,7 +117,20 @@ class StringIds:
             rows = rows[data[starts[rows] + at] == wanted[at]]
         return int(rows[0]) if len(rows) else -1
 
+    def _find_in_one_pass(self, wanted: np.ndarray) -> np.ndarray:
+        import pyarrow as pa
+        import pyarrow.compute as pc
+
+        stored, sought = (
+            pa.Array.from_buffers(pa.large_binary(), len(ids), [None, *map(pa.py_buffer, ids.encoded())])
+            for ids in (self, StringIds(wanted))
+        )
+        rows = pc.indices_nonzero(pc.is_in(stored, sought)).cast(pa.int64())
+        return rows.take(pc.index_in(sought, stored.take(rows))).fill_null(-1).to_numpy()
+
     def find(self, wanted: np.ndarray) -> np.ndarray:
+        if self._objects is None and len(self) > _MOST_DECODED:
+            return self._find_in_one_pass(wanted)
         self._sought += len(wanted)
         if self._objects is None and self._sought <= _SOUGHT_IN_BYTES:
             return np.fromiter(map(self._find_encoded, wanted.tolist()), np.int64, len(wanted))

@@ -138,6 +138,17 @@ def conform(table: pa.Table | None, rows: int, schema: pa.Schema) -> pa.Table:
     return pa.Table.from_arrays(columns, schema=schema)
 
 
+def take_rows(pieces: Sequence[pa.RecordBatch], rows: np.ndarray, blank: pa.Table) -> pa.Table:
+    """Rows of the pieces, counted through all. A table's own `take` would first copy its pieces into one."""
+    if len(pieces) == 1:
+        return pa.Table.from_batches([pieces[0].take(rows)])
+    firsts = np.cumsum([0, *map(len, pieces)])
+    order = np.argsort(rows)
+    shares = np.split(ordered := rows[order], np.searchsorted(ordered, firsts[1:-1]))
+    taken = [pieces[n].take(own - firsts[n]) for n, own in enumerate(shares) if len(own)]
+    return pa.Table.from_batches(taken).take(np.argsort(order)) if taken else blank
+
+
 def to_bytes(table: pa.Table) -> np.ndarray:
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, table.schema) as writer:

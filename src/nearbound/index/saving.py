@@ -45,6 +45,7 @@ _RECORDS: dict[type, tuple[str, ...]] = {
 # Large arrays are checked when a search first needs them, and all others on loading.
 _CHECKED_LATER = {
     "codes": (".codes.bytes", ".codes.scales", ".codes.slacks", ".codes.biases"),
+    "values": (".values",),
     "graph": (".nibbles.codes", ".nibbles.terms", ".links.edges", ".links.twins", ".links.rows"),
 }
 
@@ -89,6 +90,10 @@ class _Writer:
 
         return self.array(name, to_bytes(table))
 
+    def metadata(self, name: str, segment: Segment) -> str | None:
+        block = segment.metadata_block
+        return self.table(name, segment.metadata) if block is None else self.array(name, block)
+
     def segment(self, name: str, segment: Segment) -> dict:
         assert segment.live is None
         segment.whole.guard("all")  # or damage would get a fresh checksum
@@ -105,7 +110,7 @@ class _Writer:
             "values": self.values(f"{name}.values", segment.values),
             "seals": None if is_sparse else self.array(f"{name}.seals", segment.values.checksums()),
             "ids": ids,
-            "metadata": self.table(f"{name}.metadata", segment.metadata),
+            "metadata": self.metadata(f"{name}.metadata", segment),
             "search": self.tree(f"{name}.search", segment.whole.planner),
         }
 
@@ -127,6 +132,7 @@ def stored_snapshot(state: Snapshot, prefix: str) -> Stored:
         "method": method,
         "dtype": None if dtype is None else dtype.name,
         "seed": seed,
+        "memory": state.memory,
         "id_kind": state.id_kind,
         "next_id": state.next_id,
         "notes": _checked_notes(state.notes),
@@ -197,11 +203,14 @@ def _segment(container: Container, entry: dict, metric: Metric, samples: Values 
         values.seals, values.damage = Seals.of(arrays[entry["seals"]]), str(container.damaged("vectors"))
         guard = cache(partial(_guard, container, entry["values"]["block"].removesuffix("values")))
         whole = Searcher(built, guard, samples)
-    return Segment(whole, stored, cache(partial(_table, container, entry["metadata"])))
+        if isinstance(built.exact, scan.Scan):
+            container.expect_reads(entry["values"]["block"], scattered=True)
+    table = cache(partial(_table, container, entry["metadata"]))
+    return Segment(whole, stored, table, metadata_block=arrays.get(entry["metadata"]))
 
 
 def read_snapshot(container: Container, manifest: dict, prefix: str) -> Snapshot:
-    later = (".values", ".metadata", *(ending for endings in _CHECKED_LATER.values() for ending in endings))
+    later = (".metadata", *(ending for endings in _CHECKED_LATER.values() for ending in endings))
     container.verify(block for block in container.arrays if block.startswith(prefix) and not block.endswith(later))
     try:
         return _snapshot(container, manifest)
@@ -226,4 +235,6 @@ def _snapshot(container: Container, manifest: dict) -> Snapshot:
         cache(partial(_table, container, manifest["columns"])),
         manifest["notes"],
         _values(container, manifest["samples"]),
+        memory=manifest.get("memory"),
+        folder=container.folder,
     )

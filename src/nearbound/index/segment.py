@@ -12,7 +12,7 @@ from nearbound.index.lazy import lazy
 from nearbound.index.searchers import Searcher, restricted
 from nearbound.stores.values import Values
 
-_MOST_FILTERS = 64
+_MOST_FILTERS, _MOST_MASKED = 64, 2**27  # filters, and their rows in all
 _uses = itertools.count()
 
 
@@ -25,9 +25,9 @@ class _Recent(dict):
         entry[0] = next(_uses)
         return entry[1]
 
-    def remember(self, key: Hashable, found: Any) -> None:
+    def remember(self, key: Hashable, found: Any, rows: int) -> None:
         self[key] = [next(_uses), found]
-        for old, _ in self.newest_first()[_MOST_FILTERS:]:
+        for old, _ in self.newest_first()[min(_MOST_FILTERS, 2 + _MOST_MASKED // rows) :]:
             self.pop(old, None)
 
     def newest_first(self) -> list[tuple[Hashable, Any]]:
@@ -43,6 +43,7 @@ class Segment:
     read_metadata: Callable[[], Any]  # an Arrow table or None; a file's is checked on first use
     live: np.ndarray | None = None
     built: bool = True  # false while it has only its values, whatever would pay
+    metadata_block: np.ndarray | None = None  # the same table as a file holds it, which saving need not copy
     _matches: _Recent = field(default_factory=_Recent)  # masks over all rows, so they outlast a removal
     _filters: _Recent = field(default_factory=_Recent, init=False)
 
@@ -53,6 +54,10 @@ class Segment:
     @lazy
     def metadata(self) -> Any:
         return self.read_metadata()
+
+    @lazy
+    def metadata_pieces(self) -> list:
+        return self.metadata.to_batches()
 
     @lazy
     def searcher(self) -> Any:
@@ -85,7 +90,7 @@ class Segment:
         if (allowed := self._matches.recall(key)) is None:
             from nearbound.index.filters import matches
 
-            self._matches.remember(key, allowed := matches(self.metadata, len(self.ids), where, key))
+            self._matches.remember(key, allowed := matches(self.metadata, len(self.ids), where, key), len(self.ids))
         return allowed
 
     def filtered(self, where: Any, key: Hashable) -> tuple[np.ndarray, Any]:
@@ -95,7 +100,7 @@ class Segment:
             allowed = self.matching(where, key)
             allowed = allowed if self.live is None else allowed & self.live
             self._make_room()
-            self._filters.remember(key, found := (allowed, restricted(self.whole, allowed)))
+            self._filters.remember(key, found := (allowed, restricted(self.whole, allowed)), len(self.ids))
         return found
 
     def _make_room(self) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cache, partial
 from itertools import accumulate
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -106,6 +107,8 @@ class Snapshot:
     samples: Values | None = None  # the user's calibration queries, used again at every refit
     overdue: bool = False  # whether changes have put off building
     changed: int = 0  # rows added and removed since the index was one segment, or was loaded
+    memory: int | None = None  # the bytes that `build` was allowed, to which refits keep as well
+    folder: Path | None = None  # of the file that it was loaded from
 
     @lazy
     def firsts(self) -> list[int]:
@@ -206,14 +209,9 @@ class Snapshot:
         """An Arrow table, or None if the index has no metadata."""
         if not self.has_metadata:
             return None
-        import pyarrow
+        from nearbound.index.metadata import take_rows
 
-        parts = [(segment.metadata.take(own), np.flatnonzero(inside)) for segment, inside, own in self._each(rows)]
-        if len(parts) < 2:
-            return parts[0][0] if parts else self.blank_metadata()
-        return pyarrow.concat_tables(table for table, _ in parts).take(
-            np.argsort(np.concatenate([n for _, n in parts]))
-        )
+        return take_rows([piece for s in self.segments for piece in s.metadata_pieces], rows, self.blank_metadata())
 
     def find(self, ids: np.ndarray, name: str = "ids") -> np.ndarray:
         """The row of each id, or -1."""

@@ -55,12 +55,12 @@ def _require_valid_sparse(rows: SparseValues, name: str, metric: Metric) -> None
         raise _invalid(name, *rows.locate(place), rows.array[place], metric)
 
 
-def require_all_valid(matrix: Any, name: str, metric: Metric, threads: int) -> None:
+def require_all_valid(matrix: Any, name: str, metric: Metric, threads: int, first_row: int = 0) -> None:
     if isinstance(matrix, SparseValues):
         return _require_valid_sparse(matrix, name, metric)
 
     def check(part: slice) -> None:
-        require_valid(matrix[part], name, metric, part.start)
+        require_valid(matrix[part], name, metric, first_row + part.start)
 
     _each_part(check, matrix, threads if matrix.size > 4 * _VALUES_AT_ONCE else 1)
 
@@ -181,21 +181,23 @@ def storage_type(dtype: Any) -> np.dtype:
     return chosen
 
 
-def owned(matrix: Any, metric: Metric, dtype: np.dtype | None, packed: bool, threads: int) -> Values:
+def owned(
+    matrix: Any, metric: Metric, dtype: np.dtype | None, packed: bool, threads: int, first_row: int = 0
+) -> Values:
     """A checked copy that holds the values exactly, unless `dtype` rounds them."""
     if isinstance(matrix, SparseValues):
         return SparseValues.stacked([as_sparse(matrix, "vectors", metric, dtype)])
     if packed:
-        require_all_valid(matrix, "vectors", metric, threads)
+        require_all_valid(matrix, "vectors", metric, threads, first_row)
         return Values.of_bits(matrix)
     copy = aligned_zeros(matrix.shape, narrowest_type(matrix, metric) if dtype is None else dtype)
 
     def fill(part: slice) -> None:
-        rows = matrix[part]
-        require_valid(rows, "vectors", metric, part.start)
+        rows, first = matrix[part], first_row + part.start
+        require_valid(rows, "vectors", metric, first)
         if dtype is None and rows.dtype.kind in "iu" and rows.itemsize == 8 and copy.dtype.kind == "f":
-            _require_exact_integers(rows, _place_in(part.start))
-        copy[part] = rows if dtype is None else _rounded(rows, dtype, _place_in(part.start))
+            _require_exact_integers(rows, _place_in(first))
+        copy[part] = rows if dtype is None else _rounded(rows, dtype, _place_in(first))
 
     _each_part(fill, matrix, threads)
     return Values(copy)
