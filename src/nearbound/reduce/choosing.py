@@ -135,10 +135,11 @@ class _Sizes:
             low = max((count for count in kept if count < high), default=0)
             if not (between := [count for count in (*range(step, most, step), most) if low < count < high]):
                 return self.scores.get(high) if high <= most else None
-            # The share that is kept rises about as the root of the size, so aim where that line meets the goal.
-            start, rise = kept.get(low, 0), kept.get(high, 1) - kept.get(low, 0)
-            part = min(max((keep - start) / (rise or 1) * 0.9, 0.2), 0.8)
-            aim = (math.sqrt(low) + part * (math.sqrt(high) - math.sqrt(low))) ** 2
+            # The share that is lost falls about exponentially with the size. Aim where that curve meets the goal.
+            ends = (low, high) if high in kept else (0, low)
+            first, last, goal = (math.log(1.001 - share) for share in (*(kept.get(end, 0) for end in ends), keep))
+            aim = ends[0] + (ends[1] - ends[0]) * (goal - first) / (last - first) if last < first else most
+            aim = min(max(aim, low + (high - low) / 16), high - (high - low) / 16 * (high in kept))
             self.score(min(between, key=lambda count: abs(count - aim)))
 
 
@@ -175,8 +176,8 @@ def choose(
         if (count := family.below(full / 10)) > 0:
             family.score(count)
     best = None
-    for family in sorted(families, key=lambda f: -max((getattr(s, measure) for s in f.scores.values()), default=0)):
-        best = family.smallest(keep, measure, best.bytes_per_row if best else full, likely=best is None) or best
+    for family in families:
+        best = family.smallest(keep, measure, best.bytes_per_row if best else full, family is families[0]) or best
     tried = tuple(score for family in families for _, score in sorted(family.scores.items()))
     tenth = max((score for score in tried if score.size < 0.1), key=lambda s: getattr(s, measure), default=None)
     best = best or trial.score(Prefix(trial.stored.shape[1]))
