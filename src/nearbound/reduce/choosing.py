@@ -87,7 +87,7 @@ def usual_methods(trial: Trial) -> list[Transformer]:
     return [axes, *bits, *prefix, *([] if prefix else [SparseRandomProjection(random_state=seed)])]
 
 
-class _Sizes:
+class Sizes:
     """One method at any size, scored once for each."""
 
     def __init__(self, trial: Trial, method: Transformer) -> None:
@@ -170,8 +170,12 @@ def choose(
     if isinstance(vectors, Trial) and (options or labels is not None):
         raise ValueError("A Trial has its own labels and options. Give them when you make it.")
     trial = vectors if isinstance(vectors, Trial) else Trial(vectors, labels, **options)
+    families = [Sizes(trial, method) for method in (usual_methods(trial) if methods is None else methods)]
+    return choose_among(families, trial, float(keep), rerank)
+
+
+def choose_among(families: list[Sizes], trial: Trial, keep: float, rerank: bool) -> Choice:
     measure, full = "reranked_recall" if rerank else "recall", trial.bytes_per_row
-    families = [_Sizes(trial, method) for method in (usual_methods(trial) if methods is None else methods)]
     for family in families:
         if (count := family.below(full / 10)) > 0:
             family.score(count)
@@ -181,4 +185,4 @@ def choose(
     tried = tuple(score for family in families for _, score in sorted(family.scores.items()))
     tenth = max((score for score in tried if score.size < 0.1), key=lambda s: getattr(s, measure), default=None)
     best = best or trial.score(Prefix(trial.stored.shape[1]))
-    return Choice(best, tenth, tried, float(keep), rerank, trial.stored.shape[0], trial.total)
+    return Choice(best, tenth, tried, keep, rerank, trial.stored.shape[0], trial.total)

@@ -169,7 +169,7 @@ class Trial:
         metric = metric_for(getattr(reducer, "map_", None), self.metric)
         p = self.p if metric == self.metric else None
         found = kept[search(queries, stored, self.candidates, metric, p=p, threads=self.threads).ids]
-        searched, right = time.perf_counter(), self._right(found)
+        searched, right = time.perf_counter(), self.right(found)
         recalls, size = right[:, : self.k].sum(axis=1) / self.k, _bytes_per_row(stored)
         comparable = metric == self.metric and queries.dtype.kind == "f" and not isinstance(reducer, Sampler)
         return Score(
@@ -190,7 +190,7 @@ class Trial:
             searched - transformed,
         )
 
-    def _right(self, found: np.ndarray) -> np.ndarray:
+    def right(self, found: np.ndarray) -> np.ndarray:
         """Which of the found rows are among the true k nearest. A tie with the k-th counts."""
         ids, distances = self.truth
         apart = np.arange(len(found))[:, None] * self.stored.shape[0]
