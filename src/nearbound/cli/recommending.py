@@ -206,6 +206,7 @@ def _explained(table: pa.Table, model: Recommender, history: Any, title: list[st
     reasons = []
     for user, item in zip(table.column(0).to_pylist(), table.column(2).to_pylist(), strict=True):
         found = model.explain(user if history is None else None, item, 1, history=history)
-        names = [*(found.metadata[title[0]].drop_null().to_pylist() if title else ()), *found.ids.tolist()]
+        titles = found.metadata[title[0]].drop_null().to_pylist() if title and found.metadata else []
+        names = titles or found.ids.tolist()
         reasons.append(str(names[0]) if names else None)
     return table.append_column("because", pa.array(reasons, pa.string()))

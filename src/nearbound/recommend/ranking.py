@@ -68,7 +68,8 @@ class Alike:
         if line == 0 and (found := searcher.one(queries.array[0], k + 1, 1.0, threads)):
             others = np.flatnonzero(found[0] != rows)[:k]
             return state.neighbors(found[0][others], found[1][others])
-        nearest, distances = drop_own(*searcher.nearest(queries, k + 1, 1.0, threads), own, k)
+        nearest, distances = searcher.nearest(queries, k + 1, 1.0, threads)
+        nearest, distances = drop_own(nearest, distances, own, k)
         return state.neighbors(nearest[line], distances[line])
 
 

@@ -269,9 +269,7 @@ def _newcomers(model: Model, history: Any, weights: Any) -> tuple[np.ndarray, Li
     lengths = np.fromiter(map(len, histories), np.int64, len(histories))
     if ratings is not None and [np.size(one) for one in ratings] != lengths.tolist():
         raise ValueError("weights must have the shape of history, with a number for each item.")
-    items = coded(
-        list(history) if isinstance(history, Mapping) else history if alone else list(chain(*histories)), "history"
-    )
+    items = coded(history if alone else list(chain(*histories)), "history")
     flat = as_weights(None if ratings is None else np.concatenate([[], *map(np.ravel, ratings)]), int(lengths.sum()))
     read = model.read(np.repeat(np.arange(len(lengths)), lengths), len(lengths), items, flat)
     known = read.where(read.items < len(model.items))

@@ -36,7 +36,7 @@ def _next(state: Any) -> Any:
 
 
 @inner
-def _below(state: Any, limit: int) -> int:
+def _below(state: Any, limit: int) -> Any:
     return np.int64((state >> np.uint64(32)) * np.uint64(limit) >> np.uint64(32))
 
 

@@ -49,5 +49,5 @@ def scan_unhidden(scan: Any, members: Any, spans: Any, hidden: Any, collector: A
                         _admit_rows(scan, query, group, hits.costs[slot, hit], collector)
                     group += 1
     settle_all(scan, collector)
-    for query in range(len(members)):
-        sort_line(collector.distances[query], collector.rows[query], collector.counts[query])
+    for line in range(len(members)):
+        sort_line(collector.distances[line], collector.rows[line], collector.counts[line])
