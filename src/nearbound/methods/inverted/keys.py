@@ -6,6 +6,7 @@ norms that makes a *key*: a float32 that is within the query's limit for every r
 """
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,11 +14,12 @@ import numpy as np
 from nearbound.metrics.areas import area_key
 from nearbound.metrics.base import Geometry, Metric
 from nearbound.runtime.jit import inner
-from nearbound.runtime.lanes import F32, F64, I16, Code, Pointer, Value, Variable, emitted
+from nearbound.runtime.lanes import F32, F64, Code, Value
 
 GROUP, TILE = 16, 128  # rows in a vector, and rows that are kept or skipped together
-PRODUCT, COSINE, ANGLE, OVERLAP, GAPS, AREA = range(6)
+PRODUCT, COSINE, ANGLE, OVERLAP, GAPS, AREA = range(6)  # forms; up to ANGLE, a key is minus the score
 SHORTEST = 1e-100  # norms are divided by no less than this
+KeyOf = Callable[[Value, Value], Value]
 
 
 class Rule(NamedTuple):
@@ -109,37 +111,13 @@ def key_limit(rule: Any, sizes: Any, square: float, distance: float) -> float:
     return np.float32(limit * (1 + math.copysign(2e-7, limit)) + 1e-37)
 
 
-@emitted()
-def write_keys(
-    code: Code, rule: Any, sizes: Any, square: Value, allowed: Pointer, first: Value, tiles: Value, space: Any
-) -> None:
-    """Turn the scores of the rows from `first` on into keys, in place, and note each tile's least.
+def each_form(code: Code, rule: Any, sizes: Any, square: Value, body: Callable[[KeyOf, int], None]) -> None:
+    """Emit `body(key_of, form)` for each form, to run for the rule's own.
 
-    A row that is not allowed gets NaN, which is within no limit.
+    `key_of` takes a group's scores and its first row.
     """
     norm = square.sqrt()
-
-    def each_group(key_of: Any, unrolled: bool = True) -> None:
-        with code.loop(0, tiles) as tile:
-            least = Variable(code.constant(np.inf, F32, GROUP))
-
-            def convert(group: Any) -> None:
-                at = tile * TILE + group * GROUP
-                keys = key_of((space.scores + at).load(GROUP), first + at)
-                bits = allowed.view(I16)[(first + at) >> 4] & (
-                    code.constant(1, I16, GROUP) << code.counting(I16, GROUP)
-                )
-                keys = bits.equals(0).choose(np.nan, keys)
-                (space.scores + at).store(keys)
-                least.value = least.value.at_most(keys)
-
-            if unrolled:
-                for group in range(TILE // GROUP):
-                    convert(group)
-            else:
-                with code.loop(0, TILE // GROUP) as number:
-                    convert(number)
-            space.least[tile] = least.value.fold(Value.at_most)
+    share = (sizes.unit / norm.at_least(sizes.unit)).to(F32)
 
     def overlap(scores: Value, row: Value) -> Value:
         lengths = (sizes.squares + row).load(GROUP) + square.to(F32)
@@ -150,12 +128,12 @@ def write_keys(
         least = area_key(rule, norm / sizes.unit, b, 1 - 1e-12 - scores.to(F64), upper=False)
         return rule.triangle.choose(b.equals(0).choose(np.inf, least), least)
 
-    with code.when(rule.form <= ANGLE):
-        each_group(lambda scores, row: -scores)
-    with code.when(rule.form.equals(GAPS)):
-        share = (sizes.unit / norm.at_least(sizes.unit)).to(F32)
-        each_group(lambda scores, row: (sizes.squares + row).load(GROUP) * share - scores)
-    with code.when(rule.form.equals(OVERLAP)):
-        each_group(overlap, unrolled=False)
-    with code.when(rule.form.equals(AREA)):
-        each_group(area, unrolled=False)
+    forms: dict[int, KeyOf] = {
+        ANGLE: lambda scores, row: -scores,
+        OVERLAP: overlap,
+        GAPS: lambda scores, row: (sizes.squares + row).load(GROUP) * share - scores,
+        AREA: area,
+    }
+    for form, key_of in forms.items():
+        with code.when(rule.form.at_least(ANGLE).equals(form)):
+            body(key_of, form)

@@ -1,4 +1,4 @@
-"""The plain scan of sparse rows: the true distance to every row, for eight queries at a time."""
+"""The plain scan of sparse rows: the true distance to every row, for sixteen queries at a time."""
 
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ from nearbound.runtime.threads import checkpoint, run_jobs, run_slices
 from nearbound.stores.sparse.measure import ROOM, SparseMeasure, measure_sparse, scatter
 from nearbound.stores.sparse.values import SparseValues, parts_of
 
-_LANES = 8
+_LANES = 16
 
 
 class DistanceMatrix(NamedTuple):

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nearbound.methods.inverted.keys import SHORTEST, TILE, Rule, Sizes, lifted
+from nearbound.methods.inverted.keys import GROUP, SHORTEST, TILE, Rule, Sizes, lifted
 from nearbound.runtime.jit import aligned_zeros, frozen, kernel
 from nearbound.runtime.threads import run_jobs
 from nearbound.stores.sparse.lookup import number_of, slot_of
@@ -29,6 +29,7 @@ class Postings(NamedTuple):
     weights: np.ndarray  # (entries,) float32
     strip_of: np.ndarray  # (lists,) int32: -1, or the strip that stands in for the list
     strips: np.ndarray  # (strips, places) uint16: bfloat16, with rows r and r + 16 of each 32 side by side
+    peaks: np.ndarray  # (strips, tiles + GROUP) float32: the largest in each tile
     raised: bool  # whether any size was raised to TINY
     sizes: Sizes
 
@@ -111,11 +112,15 @@ def invert(values: SparseValues, rule: Rule, threads: int) -> Postings:
     starts, strip_of = starts_of(np.where(common, 0, counts)), np.where(common, np.cumsum(common) - 1, -1)
     lists = np.empty(starts[-1], np.int32), np.empty(starts[-1], np.float32)
     strips = aligned_zeros((int(common.sum()), places), np.uint16)
-    postings = Postings(slots, signs, starts, *lists, strip_of.astype(np.int32), strips, False, sizes)
+    peaks = np.zeros((len(strips), places // TILE + GROUP), np.float32)
+    postings = Postings(slots, signs, starts, *lists, strip_of.astype(np.int32), strips, peaks, False, sizes)
     source, ends = (values.starts, values.columns, values.array), np.where(common, -1 - strip_of, starts[:-1])
 
     def deal(number: int) -> bool:
         return _deal(source, parts[number].start, parts[number].stop, rule.power, units, postings, ends)
 
     postings = postings._replace(raised=any(run_jobs(deal, len(parts), 1, "Inverting")))
+    peaks.view(np.uint32)[:, :-GROUP] = (
+        strips.reshape(len(strips), places // TILE, TILE).max(axis=2).astype(np.uint32) << 16
+    )
     return Postings(*(frozen(part) if isinstance(part, np.ndarray) else part for part in postings))  # type: ignore[arg-type]

@@ -10,8 +10,9 @@ import numpy as np
 from numba import types
 
 from nearbound.collectors import Nearest, Within, offer, threshold
-from nearbound.methods.inverted.keys import AREA, GROUP, TILE, key_limit, lifted, query_unit, write_keys
+from nearbound.methods.inverted.keys import ANGLE, AREA, TILE, key_limit, lifted, query_unit
 from nearbound.methods.inverted.postings import STRIP_ERROR, TINY
+from nearbound.methods.inverted.scores import add_lists, write_keys
 from nearbound.runtime.jit import aligned_zeros, generic, inner
 from nearbound.runtime.lanes import F32, I32, I64, Code, Pointer, Value, Variable, emitted, lowest_bit
 from nearbound.stores.sparse.lookup import as_long_as, number_of
@@ -22,7 +23,8 @@ _BELOW_ZERO = np.float32(-(2.0**-126))
 
 
 class VisitSpace(NamedTuple):
-    scores: np.ndarray  # (BLOCK,) float32: zeros between blocks; scores, and then keys, within one
+    scores: np.ndarray  # (BLOCK,) float32: zeros between blocks
+    keys: np.ndarray  # (BLOCK,) float32
     least: np.ndarray  # (tiles in a block + 64,) float32
     cursors: np.ndarray  # (lists, 2) int64: the next and last entry of each of the query's lists
     list_weights: np.ndarray  # (lists,) float32
@@ -33,6 +35,7 @@ class VisitSpace(NamedTuple):
     @classmethod
     def of(cls, places: int, lists: int) -> "VisitSpace":
         return cls(
+            aligned_zeros(min(places, BLOCK), np.float32),
             aligned_zeros(min(places, BLOCK), np.float32),
             np.empty(BLOCK // TILE + 64, np.float32),
             np.empty((lists, 2), np.int64),
@@ -58,44 +61,6 @@ def _beats_worst(collector: Any, query: Any, row: Any, distance: Any) -> Any:
 @_wants.of(Within)
 def _is_within(collector: Any, query: Any, row: Any, distance: Any) -> Any:
     return distance <= collector.radius
-
-
-@emitted(types.int64)
-def _add_lists(code: Code, postings: Any, space: Any, lists: Value, first: Value, last: Value) -> Value:
-    """Add the lists' entries for rows first..last-1 to the scores, and return how many there were."""
-    scores, total, bound = space.scores + -first, Variable(code.constant(0)), last.to(I32)
-    with code.loop(0, lists) as n:
-        start, stop, weight = space.cursors[2 * n], space.cursors[2 * n + 1], space.list_weights[n]
-        at = Variable(start)
-        for run in (4, 1):
-            more = Variable(at.value + run <= stop)
-            with as_long_as(code, lambda: more.value):  # noqa: B023
-                more.value = postings.rows[at.value + (run - 1)] < bound
-                with code.when(more.value, likely=True):
-                    rows = [postings.rows[at.value + step] for step in range(run)]
-                    sums = [postings.weights[at.value + i].times_plus(weight, scores[r]) for i, r in enumerate(rows)]
-                    for row, score in zip(rows, sums, strict=True):
-                        scores[row] = score
-                    at.value += run
-                    more.value = at.value + run <= stop
-        space.cursors[2 * n] = at.value
-        total.value += at.value - start
-    return total.value
-
-
-@emitted()
-def _add_strips(code: Code, postings: Any, space: Any, strips: Value, first: Value, tiles: Value) -> None:
-    with code.when(strips > 0), code.loop(0, tiles * TILE, TILE) as at:
-        sums = [Variable((space.scores + at + start).load(GROUP)) for start in range(0, TILE, GROUP)]
-        with code.loop(0, strips) as n:
-            words, weight = (postings.strips.row(space.strips[n]) + first + at).view(I32), space.strip_weights[n]
-            for pair in range(len(sums) // 2):
-                (words + pair * GROUP + TILE).prefetch()
-                both = (words + pair * GROUP).load(GROUP)
-                for total, half in zip(sums[2 * pair :], (both << 16, both & -(2**16)), strict=False):
-                    total.value = half.view(F32).times_plus(weight, total.value)
-        for group, total in enumerate(sums):
-            (space.scores + at + group * GROUP).store(total.value)
 
 
 @emitted(types.int64)
@@ -188,7 +153,7 @@ def _sweep(search: Any, query: int, square: float, first: int, tiles: int, low: 
         while hopeful:
             tile, hopeful = start + lowest_bit(hopeful), hopeful & (hopeful - 1)
             for at in range(tile * TILE, (tile + 1) * TILE, 64):
-                bits = _between(space.scores, at, low, high)
+                bits = _between(space.keys, at, low, high)
                 while bits:
                     space.picks[count], bits = first + at + lowest_bit(bits), bits & (bits - 1)
                     _prefetch_start(measure.rows, space.picks[count])
@@ -205,7 +170,7 @@ def _sweep(search: Any, query: int, square: float, first: int, tiles: int, low: 
 def visit(search: Any, query: int, k: int, collector: Any) -> float:
     """Offer the collector every allowed row that it may want. k is 0 for a radius. Returns the work done."""
     postings, rule, allowed, measure, space = search
-    scores, sizes, square, places = space.scores, postings.sizes, 0.0, 8 * len(allowed)
+    keys, sizes, square, places = space.keys, postings.sizes, 0.0, 8 * len(allowed)
     for place in range(measure.queries.starts[query], measure.queries.starts[query + 1]):
         square += lifted(measure.queries.data[place], rule.power) ** 2
     lists, strips, signed = _weigh(search, query, square)
@@ -214,32 +179,26 @@ def visit(search: Any, query: int, k: int, collector: Any) -> float:
     # Where all rows that share nothing are equally far, they have key 0 and are dealt with last.
     ceiling = np.float32(np.inf) if np.isnan(apart) else _BELOW_ZERO
     entries = measured = 0
-    for first in range(0, places, BLOCK):
-        count = min(BLOCK, places - first)
-        tiles = count // TILE
-        entries += _add_lists(postings, space, lists, first, first + count)
-        _add_strips(postings, space, strips, first, tiles)
-        write_keys(rule, sizes, square, allowed, first, tiles, space)
-        for tile in range(tiles, tiles + 63 & -64):
-            space.least[tile] = np.nan
-        low = np.float32(np.nan)
-        for is_first in (True, False):
-            high = min(ceiling, key_limit(rule, sizes, square, threshold(collector, query)))
-            if is_first and k:
-                high = _cut(space.least if 3 * k <= tiles else scores, tiles if 3 * k <= tiles else count, k, high)
-            if not high <= low:
-                measured += _sweep(search, query, square, first, tiles, low, high, collector)
-            low = high
-        for row in range(first, first + count):
+    for first in range(0, places, len(keys)):
+        count = min(len(keys), places - first)
+        tiles, high = count // TILE, min(ceiling, key_limit(rule, sizes, square, threshold(collector, query)))
+        prunes = high < ceiling and rule.form <= ANGLE
+        entries += add_lists(postings, space, lists, first, first + count)
+        write_keys(search, square, strips, first, tiles, high if prunes else np.float32(np.inf))
+        by_tiles, low = 3 * k <= tiles, np.float32(np.nan)
+        if k and (by_tiles or not prunes):
+            high = _cut(space.least if by_tiles else keys, tiles if by_tiles else count, k, high)
+        while not high <= low:  # at most twice, since the limit only falls
+            measured += _sweep(search, query, square, first, tiles, low, high, collector)
+            low, high = high, min(ceiling, key_limit(rule, sizes, square, threshold(collector, query)))
+        for row in range(first, first if prunes else first + count):
             if not _wants(collector, query, row, apart):
                 break
-            key = scores[row - first]
+            key = keys[row - first]
             if key > ceiling and not signed:
                 offer(collector, query, row, apart)
             elif ceiling < key <= key_limit(rule, sizes, square, threshold(collector, query)):
                 space.picks[0], measured = row, measured + 1
                 _offer_picks(measure, space.picks, 1, collector, query)
-        for place in range(count):
-            scores[place] = 0
     row_length = len(measure.rows.columns) / places
     return 500 + entries + places * (0.2 + strips / 50) + measured * (30 + 2 * row_length)

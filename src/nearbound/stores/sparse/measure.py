@@ -24,6 +24,7 @@ from nearbound.stores.sparse.values import SparseValues
 
 ROOM = 256  # rows in one call
 _FEWEST_SLOTS, _SLOTS_FOR_A_VALUE, _CACHED_SLOTS = 2048, 16, 2**16
+_SHORT_QUERY = 24  # values
 _MOST_TOTALS = 4  # that one metric asks for
 _CANCELS_BELOW = 1 / 16  # of the query's own total
 
@@ -86,6 +87,13 @@ class _SparsePairs:
     def _zero(self, lanes: int) -> Value:
         return self.code.constant(0, F64, lanes)
 
+    def _stored(self, at: Value) -> Value:
+        return (
+            self.given.data.view(F32 if np.dtype(self.element.dtype) == np.float32 else F64)[at]
+            .to(F64)
+            .spread(self.lanes)
+        )
+
     def _term(self, term: Callable[..., Value], q: Value, x: Value, per_pair: Any) -> Value:
         if self.element.packed:  # each value is a word of one boolean
             q, x = q.differs(0).to(I64), x.differs(0).to(I64)
@@ -96,10 +104,9 @@ class _SparsePairs:
         code, given = self.code, self.given
         sums = [Variable(self._zero(self.lanes)) for _ in terms]
         if self.span:
-            data = given.data.view(F32 if np.dtype(self.element.dtype) == np.float32 else F64)
             with code.loop(*self.span) as at:
                 number = given.slots[2 * emit_slot(code, given.slots, given.size, given.columns[at]) + 1]
-                q, x = (given.table + number.to(I64) * self.lanes).load(self.lanes), data[at].to(F64).spread(self.lanes)
+                q, x = (given.table + number.to(I64) * self.lanes).load(self.lanes), self._stored(at)
                 for total, term in zip(sums, terms, strict=True):
                     total.value = combine(total.value, term(q, x))
         return [total.value for total in sums]
@@ -139,14 +146,32 @@ class _SparsePairs:
             kept.store(self._unshared(term, (), combine, zero.equals(0), zero))
         return kept.load(self.lanes)
 
+    def _product(self) -> Value:
+        """A lone query of a few values finds them in the row, which is quicker than the other way round."""
+        if self.lanes > 1 or not self.span:
+            return self._sweep([Value.__mul__], Value.__add__)[0]
+        code, given, (first, last), total = self.code, self.given, self.span, Variable(self._zero(1))
+        is_short = given.spans[1] - given.spans[0] <= ((last - first) >> 2).at_most(_SHORT_QUERY)
+        with code.when(is_short), code.loop(given.spans[0], given.spans[1]) as place:
+            column, at, size = given.query_columns[place], Variable(first), Variable(last - first)
+            with as_long_as(code, lambda: size.value > 1):
+                half = size.value >> 1
+                at.value += half * (given.columns[at.value + half] <= column).to(I64)
+                size.value -= half
+            q = given.columns[at.value].equals(column).choose(given.query_data[place], 0)
+            total.value += self._stored(at.value) * q
+        with code.when(is_short ^ 1):
+            total.value = self._sweep([Value.__mul__], Value.__add__)[0]
+        return total.value
+
     def total(self, term: Callable[..., Value], *per_pair: Value, combine: Combine = Value.__add__) -> Value:
         """`combine` adds, or takes the largest."""
         zero = self._zero(self.lanes)
+        if term is Value.__mul__:  # zero wherever either is
+            return self._product()
         own, shared = self._sweep(
             [lambda q, x: self._term(term, q, x, per_pair), lambda q, x: self._term(term, q, zero, per_pair)], combine
         )
-        if term is Value.__mul__:  # zero wherever the row is
-            return own
         if per_pair:
             rest, doubtful = zero, zero.equals(0)
         elif combine is Value.__add__:
