@@ -1,6 +1,7 @@
 """A sparse index does all that a dense one does. Small whole numbers make their answers agree to the bit."""
 
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -182,3 +183,21 @@ def test_damage_to_any_array_is_found_on_loading(tmp_path):
         path.write_bytes(intact[:place] + bytes([intact[place] ^ 64]) + intact[place + 1 :])
         with pytest.raises(ValueError, match="is damaged"):
             nearbound.load(path)
+
+
+def test_a_file_of_the_first_release_opens():
+    """It holds [[3, 0, 4], [0, 0.1, 0], [-3, 0, 0]] in columns 0, 5 and 999,999, under Euclidean distance."""
+    index = nearbound.load(Path(__file__).parent / "version1" / "sparse.nearbound", verify=True)
+    ids, distances = index.search(SparseVector([999_999], [4], 10**6), 3)
+    assert ids.tolist() == ["a", "b", "c"] and distances.tolist() == pytest.approx([3, 16.01**0.5, 5])
+
+
+def test_dense_searches_and_saved_sparse_ones_need_no_scipy_matrix(python):
+    python(f"""
+        import sys, nearbound
+        from nearbound.stores.sparse import SparseVector
+        index = nearbound.load({str(Path(__file__).parent / "version1" / "sparse.nearbound")!r})
+        assert index.search(SparseVector([5], [1], 10**6), 1).ids.tolist() == ["b"]
+        nearbound.Index([[1.0, 2.0]]).search([1.0, 0.0])
+        assert "scipy.sparse" not in sys.modules
+    """)

@@ -56,6 +56,24 @@ def test_many_blocks_of_rows_match_the_plain_scan(metric, kind):
         oracle.assert_identical(index.search(queries, k, only=only), plain.search(queries, k, only=only))
 
 
+@pytest.mark.parametrize("metric", ["cosine", "dot", "euclidean", "manhattan", "jaccard", "hamming"])
+@pytest.mark.parametrize("kind", ["signed", "counts"])
+def test_near_duplicates_are_found_from_their_rare_columns(metric, kind):
+    """Each query has copies with a column changed, which may be its rarest. The radius passes through one of them."""
+    queries = rows(100, 20_000, 5, kind, seed=1)
+    copies = [queries + rows(100, 20_000, 2, kind, seed) for seed in (2, 3, 4)]
+    stored = sparse.vstack([*copies, rows(40_000, 20_000, 5, kind), queries, *copies]).tocsr()
+    index, matrix = nearbound.Index(stored, metric), nearbound.pairwise(copies[0], stored, metric)
+    shown = np.arange(stored.shape[0]) % 7 > 0
+    for n, line in enumerate(matrix):
+        radius = line[100 + n]
+        found = index.within(copies[0][[n]], radius, only=np.flatnonzero(shown) if n % 5 == 0 else None)[0]
+        assert np.array_equal(np.sort(found.ids), np.flatnonzero((line <= radius) & (shown | (n % 5 > 0))))
+    oracle.assert_identical(
+        index.search(copies[0], 2), nearbound.Index(stored, metric, method="plain").search(copies[0], 2)
+    )
+
+
 def test_rows_that_share_no_column_still_rank():
     stored = sparse.csr_array([[50.0, 0, 0], [0, 3, 0], [0, 0, 1], [-1, 0, 0], [0, 2, 0]])
     expected = {

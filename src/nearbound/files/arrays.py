@@ -1,4 +1,4 @@
-"""Readers for files that hold a bare array: NumPy, .fvecs and its kin, and HDF5."""
+"""Readers for files that hold a bare array: NumPy, SciPy, .fvecs and its kin, and HDF5."""
 
 import zipfile
 from collections.abc import Mapping
@@ -25,11 +25,26 @@ def read_npy(source: Source) -> Matrix:
 def read_npz(source: Source) -> Matrix:
     try:
         with source.path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-            if "indptr" in archive:
-                raise ValueError("holds a sparse matrix. Save it dense, with numpy.save(path, matrix.toarray()).")
+            if {"format", "shape", "data"} <= set(archive):
+                return _read_sparse(source)
             return _from_group(source, dict(archive))
     except (zipfile.BadZipFile, EOFError) as error:
         raise ValueError(f"is not a whole .npz file ({error}).") from error
+
+
+def _read_sparse(source: Source) -> Matrix:
+    from scipy import sparse
+
+    if source.dataset:
+        raise ValueError(f"holds one sparse matrix, and nothing named {source.dataset!r}.")
+    try:
+        with source.path.open("rb") as file:
+            matrix = sparse.load_npz(file)
+        if hasattr(matrix, "check_format"):
+            matrix.check_format(full_check=True)  # converting trusts the indices
+        return Matrix(sparse.csr_array(matrix.reshape(1, -1) if matrix.ndim == 1 else matrix))
+    except (KeyError, TypeError, ValueError, NotImplementedError) as error:
+        raise ValueError(f"is not a sparse matrix as scipy.sparse.save_npz writes one ({error}).") from error
 
 
 def read_hdf5(source: Source) -> Matrix:

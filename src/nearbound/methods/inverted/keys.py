@@ -111,6 +111,18 @@ def key_limit(rule: Any, sizes: Any, square: float, distance: float) -> float:
     return np.float32(limit * (1 + math.copysign(2e-7, limit)) + 1e-37)
 
 
+@inner
+def spare_weight(rule: Any, sizes: Any, square: float, limit: float) -> float:
+    """A row that has only columns whose squared weights add up to less than this has a key above the limit.
+
+    That is Cauchy-Schwarz: the rows in the lists are no longer than 1, or for OVERLAP hold only ones.
+    """
+    need = max(-np.float64(limit), 0.0) * (1 - 1e-5)
+    if rule.form == GAPS:
+        return 2 * need * sizes.unit / query_unit(rule, sizes, square)
+    return need * need if rule.form <= ANGLE else need * square if rule.form == OVERLAP else 0.0
+
+
 def each_form(code: Code, rule: Any, sizes: Any, square: Value, body: Callable[[KeyOf, int], None]) -> None:
     """Emit `body(key_of, form)` for each form, to run for the rule's own.
 

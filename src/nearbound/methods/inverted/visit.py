@@ -10,13 +10,20 @@ import numpy as np
 from numba import types
 
 from nearbound.collectors import Nearest, Within, offer, threshold
-from nearbound.methods.inverted.keys import ANGLE, AREA, TILE, key_limit, lifted, query_unit
+from nearbound.methods.inverted.keys import ANGLE, AREA, TILE, key_limit, lifted, query_unit, spare_weight
 from nearbound.methods.inverted.postings import STRIP_ERROR, TINY
 from nearbound.methods.inverted.scores import add_lists, write_keys
+from nearbound.methods.inverted.shortcut import (
+    BATCH,
+    choose_short_lists,
+    follow_short_lists,
+    offer_picks,
+    prefetch_start,
+)
 from nearbound.runtime.jit import aligned_zeros, generic, inner
 from nearbound.runtime.lanes import F32, I32, I64, Code, Pointer, Value, Variable, emitted, lowest_bit
 from nearbound.stores.sparse.lookup import as_long_as, number_of
-from nearbound.stores.sparse.measure import ROOM, measure_sparse, scatter
+from nearbound.stores.sparse.measure import ROOM, scatter
 
 BLOCK = 2**15  # rows
 _BELOW_ZERO = np.float32(-(2.0**-126))
@@ -28,6 +35,7 @@ class VisitSpace(NamedTuple):
     least: np.ndarray  # (tiles in a block + 64,) float32
     cursors: np.ndarray  # (lists, 2) int64: the next and last entry of each of the query's lists
     list_weights: np.ndarray  # (lists,) float32
+    kept: np.ndarray  # (lists,) int32: those that the shortcut follows
     strips: np.ndarray  # (lists,) int32: the query's strips
     strip_weights: np.ndarray  # (lists,) float32
     picks: np.ndarray  # (ROOM,) int32: rows to measure
@@ -40,6 +48,7 @@ class VisitSpace(NamedTuple):
             np.empty(BLOCK // TILE + 64, np.float32),
             np.empty((lists, 2), np.int64),
             np.empty(lists, np.float32),
+            np.empty(lists, np.int32),
             np.empty(lists, np.int32),
             np.empty(lists, np.float32),
             np.empty(ROOM, np.int32),
@@ -96,11 +105,6 @@ def _cut(code: Code, keys: Pointer, count: Value, k: Value, limit: Value) -> Val
     return as_key(high.value)
 
 
-@emitted()
-def _prefetch_start(code: Code, rows: Any, row: Value) -> None:
-    (rows.starts + row).prefetch()
-
-
 @inner
 def _weigh(search: Any, query: int, square: float) -> tuple[int, int, bool]:
     """Find the query's lists and strips. Returns how many of each, and whether any product is negative."""
@@ -136,14 +140,6 @@ def _weigh(search: Any, query: int, square: float) -> tuple[int, int, bool]:
 
 
 @inner
-def _offer_picks(measure: Any, picks: Any, count: int, collector: Any, query: int) -> None:
-    measure_sparse(measure, picks, count)
-    for place in range(count):
-        if measure.distances[place, 0] <= threshold(collector, query):
-            offer(collector, query, np.int64(picks[place]), measure.distances[place, 0])
-
-
-@inner
 def _sweep(search: Any, query: int, square: float, first: int, tiles: int, low: Any, high: Any, collector: Any) -> int:
     """Measure the block's rows with keys above `low` and up to `high`, while they can matter. Returns how many."""
     postings, rule, _, measure, space = search
@@ -156,13 +152,13 @@ def _sweep(search: Any, query: int, square: float, first: int, tiles: int, low: 
                 bits = _between(space.keys, at, low, high)
                 while bits:
                     space.picks[count], bits = first + at + lowest_bit(bits), bits & (bits - 1)
-                    _prefetch_start(measure.rows, space.picks[count])
+                    prefetch_start(measure.rows, space.picks[count])
                     count += 1
-            if count >= 24:
-                _offer_picks(measure, space.picks, count, collector, query)
+            if count >= BATCH:
+                offer_picks(measure, space.picks, count, collector, query)
                 high = min(high, key_limit(rule, postings.sizes, square, threshold(collector, query)))
                 measured, count = measured + count, 0
-    _offer_picks(measure, space.picks, count, collector, query)
+    offer_picks(measure, space.picks, count, collector, query)
     return measured + count
 
 
@@ -178,10 +174,16 @@ def visit(search: Any, query: int, k: int, collector: Any) -> float:
     apart = np.inf if rule.form == AREA and rule.triangle and square == 0 else rule.apart
     # Where all rows that share nothing are equally far, they have key 0 and are dealt with last.
     ceiling = np.float32(np.inf) if np.isnan(apart) else _BELOW_ZERO
-    entries = measured = 0
+    entries, measured, row_work = 0, 0, 30 + 2 * len(measure.rows.columns) / places
     for first in range(0, places, len(keys)):
         count = min(len(keys), places - first)
         tiles, high = count // TILE, min(ceiling, key_limit(rule, sizes, square, threshold(collector, query)))
+        spare = spare_weight(rule, sizes, square, high) if high < ceiling else 0.0
+        rival = (places - first) * (0.05 + strips / 100)
+        kept, dropped = choose_short_lists(space, lists, strips, spare, row_work / (1 + (rule.form <= ANGLE)), rival)
+        if kept >= 0:
+            measured += follow_short_lists(search, query, square, kept, dropped, collector)
+            break
         prunes = high < ceiling and rule.form <= ANGLE
         entries += add_lists(postings, space, lists, first, first + count)
         write_keys(search, square, strips, first, tiles, high if prunes else np.float32(np.inf))
@@ -199,6 +201,5 @@ def visit(search: Any, query: int, k: int, collector: Any) -> float:
                 offer(collector, query, row, apart)
             elif ceiling < key <= key_limit(rule, sizes, square, threshold(collector, query)):
                 space.picks[0], measured = row, measured + 1
-                _offer_picks(measure, space.picks, 1, collector, query)
-    row_length = len(measure.rows.columns) / places
-    return 500 + entries + places * (0.2 + strips / 50) + measured * (30 + 2 * row_length)
+                offer_picks(measure, space.picks, 1, collector, query)
+    return 500 + entries + places * (0.2 + strips / 50) + measured * row_work
