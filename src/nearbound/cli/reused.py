@@ -4,8 +4,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from nearbound.cli import saved
 from nearbound.cli.inputs import Recipe
 from nearbound.cli.options import Columns, Measure
@@ -33,8 +31,6 @@ def first_rows(path: Path, columns: Columns, measure: Measure) -> tuple[Vectors,
     index, data, recipe = _opened(path, columns)
     facts = index.describe()
     if measure.scale and not recipe.scale:
-        if not isinstance(data.values, np.ndarray):
-            raise ValueError(f"{path} holds sparse vectors, which --scale would make dense.")
         recipe = replace(recipe, scale=(scale := Scale.of(data.values)))
         data.values = scale.apply(data.values)
     if measure.metric is None:

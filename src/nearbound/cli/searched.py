@@ -37,7 +37,7 @@ class Searched:
             choice = columns.choice(*(condition.column for condition in conditions))
             wanted = bool(conditions or listing.show)
             self._data, self._recipe = inputs.read_first(reading.source(path), choice, measure, metadata=wanted)
-            self._size = len(self._data.values)
+            self._size = self._data.values.shape[0]
             schema = inputs.NO_COLUMNS if self._data.metadata is None else self._data.metadata.schema
         self._where, self._shown = where.as_filter(conditions, schema), shown_columns(listing.show or (), schema)
 

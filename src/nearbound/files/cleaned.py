@@ -5,6 +5,7 @@ import io
 import shutil
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -36,7 +37,7 @@ def check_cleaned(source: Source, target: Path, lines: bool) -> None:
     allowed = [suffix] * (lines or suffix in _COPIED)
     if not lines and suffix in READERS and suffix not in PLAIN_SUFFIXES:
         is_array = READERS[suffix].__module__.endswith("arrays")
-        allowed += [".npy"] if is_array else [".parquet", ".jsonl"]
+        allowed += [".npy", ".npz"] if is_array else [".parquet", ".jsonl"]
     if allowed and target.suffix.lower() not in allowed:
         names = " or ".join(suffix or "no extension" for suffix in dict.fromkeys(allowed))
         raise ValueError(f"cannot write {target}: a cleaned copy of {source.path.name} must end in {names}.")
@@ -54,14 +55,26 @@ def write_cleaned(source: Source, texts: Texts | None, keep: np.ndarray, target:
         content = texts.table if texts else read(source)
     assert content is not None
     if not isinstance(content, Table):
-        with writing(target), replacing(target) as file:
-            np.save(file, content.values[keep])
+        _write_array(content.values[keep], target)
     elif target.suffix.lower() == source.path.suffix.lower() and target.suffix.lower() in _COPIED:
         # A word2vec file begins with its number of words.
         counted = f"{keep.sum()} {content.cells.num_columns - 1}\n" if content.id_column == 0 else None
         _copy_lines(source, _lines_of(content, ~keep, source), target, counted)
     else:
         write_table(content.cells.filter(keep).to_reader(1 << 15), target)
+
+
+def _write_array(rows: Any, target: Path) -> None:
+    is_zipped = target.suffix.lower() == ".npz"
+    if not (is_zipped or isinstance(rows, np.ndarray)):
+        raise ValueError(f"cannot write {target}: a cleaned copy of sparse rows must end in .npz.")
+    with writing(target), replacing(target) as file:
+        if isinstance(rows, np.ndarray):
+            (np.savez if is_zipped else np.save)(file, rows)
+        else:
+            from scipy.sparse import save_npz
+
+            save_npz(file, rows)
 
 
 def _lines_of(table: Table, rows: np.ndarray, source: Source) -> np.ndarray:

@@ -17,6 +17,8 @@ class Scale:
 
     @classmethod
     def of(cls, data: np.ndarray) -> "Scale":
+        if hasattr(data, "tocsr"):
+            raise ValueError("--scale would make these sparse vectors dense. Leave it out.")
         data = np.asarray(data, np.float64)
         # Rounding leaves a constant column a tiny deviation, and dividing by that would blow it up.
         constant = data.min(axis=0) == data.max(axis=0)
@@ -26,7 +28,7 @@ class Scale:
         return cls(np.where(constant, data[0], mean).tolist(), np.where(constant, 1, deviation).tolist())
 
     def apply(self, values: np.ndarray) -> np.ndarray:
-        scaled = np.array(values, np.float64)
+        scaled = np.array(values.toarray() if hasattr(values, "toarray") else values, np.float64)
         scaled -= self.mean
         scaled /= self.deviation
         return scaled
@@ -34,6 +36,8 @@ class Scale:
 
 def swamping_column(data: np.ndarray) -> int | None:
     """The column that varies more than all the others together and ten times as widely as a typical one."""
+    if hasattr(data, "tocsr"):  # the hint is to use --scale, which sparse rows cannot
+        return None
     sample = data[:: max(1, len(data) // _SAMPLE_ROWS)].astype(np.float64)
     spread = (sample / (np.abs(sample).max() or 1)).std(axis=0)  # scaled, so that no square overflows
     widest = int(spread.argmax())

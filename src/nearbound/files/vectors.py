@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -46,6 +47,8 @@ def read_vectors(
         content = read(source)
         if isinstance(content, Table):
             vectors = from_table(content, choice, like, metadata, storing)
+        elif not isinstance(content.values, np.ndarray):
+            vectors = _from_sparse(content.values, choice)
         else:
             vectors = from_matrix(content, choice, like)
         if like and vectors.template.dim != like.dim:
@@ -61,6 +64,17 @@ def read_vectors(
         vectors.notes.append(f"it has no column names, so its values are taken to be {listing(like.vector_names)}")
     vectors.notes = [f"{source.path.name}: {note}" for note in vectors.notes]
     return vectors
+
+
+def _from_sparse(rows: Any, choice: Choice) -> Vectors:
+    if 0 in rows.shape or rows.dtype.kind not in "biuf":
+        raise ValueError(f"holds {rows.dtype} of shape {rows.shape}, but vectors are numbers in rows and columns.")
+    if choice != Choice():
+        raise ValueError("holds a sparse matrix, which is used whole and has no metadata. Give no column options.")
+    for place in np.flatnonzero(~np.isfinite(rows.data))[:1]:
+        row = np.searchsorted(rows.indptr, place, side="right") - 1
+        raise ValueError(f"row {row} (counting from 0) holds {rows.data[place]}.")
+    return Vectors(rows, None, Template(rows.shape[1]), notes=[f"{_shape(rows)}, sparse {rows.dtype}"])
 
 
 def from_matrix(matrix: Matrix, choice: Choice, like: Template | None) -> Vectors:
