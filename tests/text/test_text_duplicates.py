@@ -101,5 +101,5 @@ def test_other_metrics_need_a_distance():
     for options, message in [({}, "need max_distance"), ({"min_similarity": 1, "max_distance": 1}, "not both")]:
         with pytest.raises(ValueError, match=message):
             index.duplicates(**options)
-    with pytest.raises(ValueError, match="at most 1, such as 0.9, not 90"):
+    with pytest.raises(ValueError, match=r"at most 1, such as 0.9, not 90"):
         find_duplicates(["a"], 90)

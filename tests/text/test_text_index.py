@@ -128,6 +128,29 @@ def test_after_any_changes_results_equal_a_fresh_build(sentences, weighting, tmp
             assert documents.terms.tolist() == fresh.terms.tolist()
 
 
+@pytest.mark.parametrize("options", [{}, {"weighting": "bm25"}, {"metric": "dot"}, {"metric": "angular"}])
+def test_the_first_queries_after_a_change_need_no_rebuild_and_give_the_same(sentences, options, monkeypatch):
+    monkeypatch.setattr("nearbound.text.lexical._FEW_ENTRIES", 0)
+    documents = DocumentIndex(sentences * 3, metadata={"n": np.arange(3 * len(sentences))}, **options)
+    asked = [(query, 5) for query in [*QUERIES, "novel w3", ""]]
+    asked += [(sentences[7], 4, ("n", ">", 9)), (sentences[7], 9, None, np.arange(200), [7, 999])]
+    for step in range(5):
+        documents.add([f"novel w{step}", "alone"][: step % 3], metadata={"n": [500, 501][: step % 3]})
+        documents.remove(where={"n": [step, 122, 500 + step]})
+        found = [documents.search(*query) for query in asked]
+        assert documents._state.index is None
+        fresh = DocumentIndex(documents.get(ids := documents.ids).texts, ids, documents.get(ids).metadata, **options)
+        assert listed(found) == listed(fresh.search(*query) for query in asked)
+    assert all(documents.search("novel") for _ in range(3)) and documents._state.index is not None
+
+
+def test_bm25_under_cosine_is_right_straight_after_a_change(sentences, monkeypatch):
+    monkeypatch.setattr("nearbound.text.lexical._FEW_ENTRIES", 0)
+    documents = DocumentIndex(sentences, weighting="bm25", metric="cosine")
+    documents.add("w1")
+    assert listed([documents.search("급식", 5)]) == listed(documents.search(["급식"], 5))
+
+
 def test_a_failed_change_leaves_no_trace():
     documents = DocumentIndex(["cat"], ids=["a"], tokenizer=lambda text: text.split() if text != "bad" else None)
     for arguments, message in [
@@ -145,7 +168,8 @@ def test_a_removed_text_leaves_nothing_in_the_file(sentences, tmp_path):
     documents = DocumentIndex([*sentences, "hushhush"])
     documents.remove(len(sentences))
     documents.save(tmp_path / "saved")
-    assert b"hushhush" not in (data := (tmp_path / "saved").read_bytes())
+    data = (tmp_path / "saved").read_bytes()
+    assert b"hushhush" not in data
     (tmp_path / "damaged").write_bytes(data.replace(b"alone", b"along"))
     with pytest.raises(BadFile, match="damaged"):
         nearbound.load(tmp_path / "damaged")

@@ -58,9 +58,7 @@ class Deduplicated:
             self._index.duplicates(**options)  # checks them before the build
             self._index.add(self._data.texts if self.are_texts else self._data.values)
             if not self.are_texts and measure.metric is None and self._index.dim < _FEW_DIMENSIONS:
-                note(
-                    "Hint: cosine compares only directions. For rows with like values, give --metric euclidean --max-distance."
-                )
+                note("Hint: cosine compares only directions. For like values, give --metric euclidean --max-distance.")
         return self._index.duplicates(**options)
 
     def groups(self, found: Duplicates) -> pa.Table:

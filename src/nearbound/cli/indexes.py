@@ -102,6 +102,8 @@ def add(
     from nearbound.cli import saved
     from nearbound.files.ids import as_kind, first_taken
 
+    if saved.is_saved(file) and file.samefile(path):
+        raise ValueError(f"{file} is a saved index, and cannot be added to itself.")
     with progress_bars(), saved.changing(path, threads) as index:
         if saved.holds_documents(index):
             from nearbound.cli import documents

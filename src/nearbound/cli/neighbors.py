@@ -87,7 +87,8 @@ def search(
     if not (listing.ids or queries or query_dataset or texts):
         if file.suffix.lower() not in (".hdf5", ".h5", ".npz"):
             raise ValueError(
-                "search needs a file of queries too, or --id, or --text. To compare one file's rows, use 'nearbound similar'."
+                "search needs a file of queries too, or --id, or --text. "
+                "To compare one file's rows, use 'nearbound similar'."
             )
         query_dataset = "test"
     if saved.is_saved(file):  # which leaves only the queries for these options to be about

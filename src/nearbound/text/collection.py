@@ -4,26 +4,36 @@ Ids and metadata live in `labels`, an index whose vectors mean nothing, so they 
 copy of those. A document's *position* is its place among the live rows there, and in the texts and the contents.
 """
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from itertools import count
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from nearbound.index import changes
+from nearbound.index.functions import search
 from nearbound.index.ids import as_ids
 from nearbound.index.index import Index
 from nearbound.index.lazy import lazy
 from nearbound.index.neighbors import Neighbors
 from nearbound.index.snapshot import Snapshot
 from nearbound.metrics.base import Metric
+from nearbound.stores.sparse import SparseVector
 from nearbound.text.results import Hits
 from nearbound.text.shelf import Shelf
 from nearbound.text.strings import picked
 
+_PASSES_FOR_A_REBUILD = 10
+
 
 def text_shelf(texts: pa.LargeStringArray) -> Shelf:
     return Shelf(picked, lambda runs, _: pa.concat_arrays(runs), ((texts, None),))
+
+
+def blank_index(metric: Metric, threads: int | None = None) -> Index:
+    return Index(metric=metric.name, p=getattr(metric, "p", None), threads=threads)
 
 
 def no_labels() -> Snapshot:
@@ -37,6 +47,7 @@ class Collection:
     texts: Shelf
     contents: Any  # `Terms` or `Passages`
     index: Index | None = None  # a vector for each document; once it is here, rows are positions
+    passes: Iterator[int] = field(default_factory=count)  # counts the queries answered without it
 
     @lazy
     def live(self) -> np.ndarray:
@@ -84,7 +95,7 @@ class Collection:
         if self.index is not None:
             return self
         state = self.settled(threads)
-        index = Index(metric=self.metric.name, p=getattr(self.metric, "p", None), threads=threads)
+        index = blank_index(self.metric, threads)
         if state.labels.count:
             index.add(state.contents.vectors(threads))
         labels, blank = state.labels, state.contents.blank
@@ -94,7 +105,7 @@ class Collection:
             replace(built, ids=named.ids, read_metadata=named.read_metadata, live=shown)
             for built, named in zip(index._state.segments, labels.segments, strict=True)
         )
-        described = {field: getattr(labels, field) for field in ("id_kind", "has_metadata", "blank_metadata")}
+        described = {name: getattr(labels, name) for name in ("id_kind", "has_metadata", "blank_metadata")}
         return replace(state, index=index._open(replace(index._state, segments=segments, **described), threads))
 
     def neighbors(self, rows: np.ndarray, distances: np.ndarray) -> Neighbors:
@@ -108,6 +119,29 @@ class Collection:
             return self._nothing(queries.shape[0], filters)
         found = self.index.search(queries, k, *filters, threads=threads)
         return Hits(found, (found.distances < self.contents.unrelated) & (np.diff(queries.indptr) > 0)[:, None])
+
+    def _allowed(self, where: Any, only: Any, exclude: Any) -> np.ndarray | None:
+        """A mask over the positions."""
+        if where is None and only is None and exclude is None:
+            return None
+        labels, allowed = self.labels, np.ones(self.labels.firsts[-1], bool)
+        if where is not None:
+            allowed = np.concatenate([mask for mask, _ in labels.matching(where)])
+        for name, ids in (("only", only), ("exclude", exclude)):
+            if ids is not None:
+                allowed &= np.isin(np.arange(len(allowed)), labels.find(as_ids(ids, name), name)) == (name == "only")
+        return allowed[self.live]
+
+    def nearest_unindexed(self, keys: np.ndarray, k: int, filters: tuple, threads: int) -> Neighbors | None:
+        """One query's hits, or None once such searches have cost as much as building the index would."""
+        if next(self.passes) >= _PASSES_FOR_A_REBUILD or (unsettled := self.contents.unsettled) is None:
+            return None
+        positions = unsettled.shortlist(keys, k, self._allowed(*filters), threads)
+        if not len(positions):
+            return self.neighbors(positions, np.empty(0))
+        columns, weights, rows = unsettled.vectors(keys, self.contents.shelf.take(positions))
+        best, distances = search(SparseVector(columns, weights, rows.shape[1]), rows, k, self.metric.name, threads=1)
+        return self.neighbors(self.live[positions[best]], distances)
 
     def _nothing(self, queries: int, filters: tuple) -> Hits:
         self.labels.view(*filters)  # a wrong filter is an error all the same

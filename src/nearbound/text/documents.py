@@ -13,13 +13,12 @@ from nearbound.files.saved import Saved, Stored
 from nearbound.index import changes
 from nearbound.index.duplicates import Duplicates, duplicate_radius, originals_within
 from nearbound.index.ids import as_ids, is_one_id
-from nearbound.index.index import Index
 from nearbound.index.neighbors import Neighbors
 from nearbound.index.vectors import whole_number
 from nearbound.metrics import find_metric
 from nearbound.runtime.threads import thread_count
 from nearbound.stores.sparse import SparseVector
-from nearbound.text.collection import Collection, no_labels, text_shelf
+from nearbound.text.collection import Collection, blank_index, no_labels, text_shelf
 from nearbound.text.duplicates import duplicates_among
 from nearbound.text.lexical import Terms
 from nearbound.text.results import Documents, Hits, Match
@@ -82,7 +81,7 @@ class DocumentIndex(Saved):
             from nearbound.text.semantic import ModelRecord, Passages
 
             record = ModelRecord.load(os.fspath(model), prefixes)
-            contents = Passages.empty(record, Index(metric=measure.name, p=getattr(measure, "p", None)))
+            contents = Passages.empty(record, blank_index(measure))
         self._open(Collection(measure, no_labels(), text_shelf(strings_of([])), contents), threads)
         if texts is not None:
             self.add(texts, ids, metadata)
@@ -104,7 +103,7 @@ class DocumentIndex(Saved):
             return self._state
 
     def _indexed(self, threads: int | None = None) -> Collection:
-        """Any number of changes costs one weighing, at the next search."""
+        """Any number of changes costs one rebuild."""
         return state if (state := self._state).index is not None else self._change(Collection.indexed, threads)
 
     # Searching
@@ -126,7 +125,11 @@ class DocumentIndex(Saved):
         if not isinstance(text, str):
             return self._hits(text, k, (where, only, exclude), threads).each()
         state = self._state
-        if state.index is not None and type(contents := state.contents) is Terms:
+        if type(contents := state.contents) is Terms and state.index is None:
+            keys, k = keys_in(text, contents.tokenizer), whole_number(k, "k", 1)
+            if found := state.nearest_unindexed(keys, k, (where, only, exclude), self._workers(threads)):
+                return found
+        elif state.index is not None and type(contents) is Terms:
             columns, weights = contents.weights.query(keys_in(text, contents.tokenizer))
             if len(columns):
                 query = SparseVector(columns, weights, contents.weights.dim)
@@ -170,7 +173,9 @@ class DocumentIndex(Saved):
         """The terms that a document shares with a query, and its passage that fits best. A model gives no terms."""
         if not (isinstance(text, str) and is_one_id(id)):
             raise TypeError("explain takes one text and one id.")
-        state = self._indexed() if type(self._state.contents) is Terms else self._state
+        state = self._state
+        if type(state.contents) is Terms and state.index is None:
+            state = self._change(Collection.settled)
         position = state.positions(id)
         return state.contents.explain(text, int(position[0]), state.texts.take(position)[0].as_py(), self._workers())
 
@@ -236,7 +241,7 @@ class DocumentIndex(Saved):
         return gone
 
     def compact(self) -> None:
-        """Free what removed documents took, and do now the weighing that the next search would."""
+        """Free what removed documents took, and do now the rebuilding that later searches would."""
         self._change(lambda state, threads: replace(state.indexed(threads), texts=state.texts.whole(threads)))
 
     # Looking inside

@@ -16,7 +16,8 @@ from nearbound.text.shelf import Shelf
 from nearbound.text.strings import as_strings, from_parts, strings_of
 from nearbound.text.terms.counts import Counts
 from nearbound.text.terms.tokens import Tokenizer, split
-from nearbound.text.terms.weights import Weights
+from nearbound.text.terms.unsettled import Unsettled
+from nearbound.text.terms.weights import PRODUCT_METRICS, Weights
 from nearbound.transforms.hashing.keys import parts_of
 
 # The distance of a document that shares no term with the query, where all such are equally far.
@@ -24,6 +25,7 @@ _UNRELATED = {"cosine": 1.0, "angular": 0.5, "dot": 0.0, "jaccard": 1.0}
 _PIECE = re.compile(r"\S.{0,58}\S(?=\s|$)|\S{1,60}", re.DOTALL)
 _PIECES_IN_A_PASSAGE = 3
 _CHECKED_DOCUMENTS, _CHECKED_BYTES = 200, 2**17
+_FEW_ENTRIES = 2**15
 _BLOCKS = ("keys", "starts", "columns", "counts")
 
 
@@ -62,7 +64,17 @@ class Terms:
         return replace(self, shelf=self.shelf.without(positions))
 
     def settled(self, threads: int) -> "Terms":
-        return replace(self, shelf=self.shelf.whole(threads))
+        return self if (whole := self.shelf.whole(threads)) is self.shelf else replace(self, shelf=whole)
+
+    @lazy
+    def unsettled(self) -> Unsettled | None:
+        """None where a rebuild is as cheap, or is due because much has changed."""
+        (head, kept), sizes = self.shelf.runs[0], self.shelf.firsts
+        changed = sizes[-1] - sizes[1] + (0 if kept is None else len(head) - len(kept))
+        by_product = self.metric in PRODUCT_METRICS and (self.weighting == "tfidf" or self.metric == "dot")
+        if not by_product or len(head.columns) < _FEW_ENTRIES or changed * 16 > len(head):
+            return None
+        return Unsettled(self.shelf.in_two(1).runs, self.weighting, self.metric)
 
     @property
     def counts(self) -> Counts:
@@ -70,7 +82,7 @@ class Terms:
 
     @lazy
     def weights(self) -> Weights:
-        return Weights(self.counts, self.weighting, self.metric)
+        return Weights.of(self.counts, self.weighting, self.metric)
 
     @lazy
     def blank(self) -> np.ndarray:
@@ -86,7 +98,7 @@ class Terms:
 
     def queries(self, texts: pa.LargeStringArray, threads: int) -> Any:
         asked = Counts.of_texts(texts, self.tokenizer, threads)
-        return self.weights.matrix(asked.among(self.counts), threads, as_queries=True)
+        return self.weights.matrix(asked.among(self.counts.keys), threads, as_queries=True)
 
     def queries_at(self, positions: np.ndarray, threads: int) -> Any:
         """Stored documents as queries, or None where their vectors serve as they are."""
@@ -124,7 +136,7 @@ class Terms:
         again, stored = Counts.of_texts(texts.take(sample), tokenizer, 1), self.shelf.take(sample)
         if not all(np.array_equal(getattr(again, block), getattr(stored, block)) for block in _BLOCKS):
             raise ValueError(
-                f"This tokenizer splits the stored texts otherwise than {self.tokenizer_name or 'the default one'} did. "
+                f"This tokenizer splits the stored texts otherwise than {self.tokenizer_name or 'the default'} did. "
                 "Use the same one, with the same dictionary, or build a new index."
             )
         return replace(replacement, shelf=self.shelf)

@@ -1,4 +1,4 @@
-"""A sequence of rows that grows and shrinks without being copied each time. It never changes; a change makes another."""
+"""A sequence of rows that grows and shrinks without being copied each time. A change makes a new one."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -30,7 +30,10 @@ class Shelf:
 
     def whole(self, threads: int) -> "Shelf":
         """The same rows in one run, which is `rows`."""
-        return self._joined_from(0, threads)
+        return self if len(self.runs) == 1 and self.runs[0][1] is None else self._joined_from(0, threads)
+
+    def in_two(self, threads: int) -> "Shelf":
+        return self if len(self.runs) < 3 else self._joined_from(1, threads)
 
     @property
     def rows(self) -> Any:

@@ -25,8 +25,12 @@ def is_local(name: str) -> bool:
 
 def _download(name: str, revision: str | None) -> Path:
     """Only the files that are needed. The hub's client uses its cache when the hub is out of reach."""
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import snapshot_download, try_to_load_from_cache
 
+    if revision:  # which never changes, so a cached copy needs no request
+        for file in (*_GRAPHS, "model.safetensors"):
+            if isinstance(cached := try_to_load_from_cache(name, file, revision=revision), str):
+                return Path(cached).parents[file.count("/")]
     for weights in ([f"{_GRAPHS[0]}*data", _GRAPHS[0]], [f"{_GRAPHS[1]}*data", _GRAPHS[1]], ["model.safetensors"]):
         try:
             folder = Path(snapshot_download(name, revision=revision, allow_patterns=[*_SETTINGS, *weights]))

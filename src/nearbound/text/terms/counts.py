@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from nearbound.index.lazy import lazy
 from nearbound.runtime.jit import frozen, kernel
 from nearbound.runtime.threads import run_jobs
 from nearbound.text.strings import picked, runs_of
@@ -152,6 +153,11 @@ class Counts:
         entries = np.arange(starts[-1]) + np.repeat(self.starts[rows] - starts[:-1], sizes)
         return Counts(self.keys, self.terms, starts, self.columns.take(entries), self.counts.take(entries))
 
+    @lazy
+    def tokens(self) -> int:
+        return int(self.counts.sum(dtype=np.int64))
+
+    @lazy
     def frequencies(self) -> np.ndarray:
         """How many rows hold each term."""
         _count_rows(frozen(self.columns), found := np.zeros(len(self.keys), np.int32))
@@ -159,15 +165,15 @@ class Counts:
 
     def pruned(self) -> "Counts":
         """Without the terms that no row holds."""
-        used, columns = self.frequencies() > 0, np.empty_like(self.columns)
+        used, columns = self.frequencies > 0, np.empty_like(self.columns)
         _renumber(frozen(self.columns), np.cumsum(used, dtype=np.int32) - 1, columns)
         terms = None if self.terms is None else picked(self.terms, np.flatnonzero(used))
         return Counts(self.keys[used], terms, self.starts, columns, self.counts)
 
-    def among(self, other: "Counts") -> "Counts":
-        """The same rows in the other's columns, less the terms that it lacks."""
-        places = np.searchsorted(other.keys, self.keys).astype(np.int32)
-        known = (other.keys.take(places, mode="clip") == self.keys) if len(other.keys) else places < 0
+    def among(self, keys: np.ndarray) -> "Counts":
+        """The same rows with these terms as their columns, less any others."""
+        places = np.searchsorted(keys, self.keys).astype(np.int32)
+        known = (keys.take(places, mode="clip") == self.keys) if len(keys) else places < 0
         kept = known[self.columns]
         starts = np.concatenate([[0], np.cumsum(kept)])[self.starts]
-        return Counts(other.keys, other.terms, starts, places[self.columns[kept]], self.counts[kept])
+        return Counts(keys, None, starts, places[self.columns[kept]], self.counts[kept])

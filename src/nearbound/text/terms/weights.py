@@ -13,7 +13,7 @@ from nearbound.transforms.hashing.minhash import even_cuts
 
 WEIGHTINGS = ("tfidf", "bm25")
 K1, B = 1.5, 0.75
-_UNIT_METRICS = ("cosine", "angular", "dot")  # on unit vectors, most others would only rank as cosine does
+PRODUCT_METRICS = ("cosine", "angular", "dot")  # on unit vectors, most others would only rank as cosine does
 _COUNTS, _TFIDF, _UNIT_TFIDF, _BM25 = range(4)
 
 
@@ -21,11 +21,11 @@ _COUNTS, _TFIDF, _UNIT_TFIDF, _BM25 = range(4)
 def _weigh_row(columns: Any, counts: Any, idf: Any, formula: int, mean_length: float, out: Any) -> None:
     total = 0.0
     for entry in range(len(columns)):
-        total += (counts[entry] * idf[columns[entry]]) ** 2 if formula == _UNIT_TFIDF else counts[entry]
+        total += (counts[entry] * idf[np.uint32(columns[entry])]) ** 2 if formula == _UNIT_TFIDF else counts[entry]
     scale = 1 / np.sqrt(total) if formula == _UNIT_TFIDF else 1.0
     saturation = K1 * (1 - B + B * total / mean_length)
     for entry in range(len(columns)):
-        weight = counts[entry] * (1.0 if formula == _COUNTS else idf[columns[entry]])
+        weight = counts[entry] * (1.0 if formula == _COUNTS else idf[np.uint32(columns[entry])])
         out[entry] = weight / (counts[entry] + saturation) if formula == _BM25 else weight * scale
 
 
@@ -34,6 +34,21 @@ def _weigh(starts: Any, columns: Any, counts: Any, idf: Any, formula: int, mean_
     for row in range(len(starts) - 1):
         entries = slice(starts[row], starts[row + 1])
         _weigh_row(columns[entries], counts[entries], idf, formula, mean_length, out[entries])
+
+
+@kernel
+def _multiply(
+    starts: Any, columns: Any, counts: Any, idf: Any, formula: int, mean_length: float, asked: Any, line: Any, out: Any
+) -> None:
+    for row in range(len(starts) - 1):
+        own, related, total = columns[starts[row] : starts[row + 1]], False, 0.0
+        for entry in range(len(own)):
+            related |= asked[np.uint32(own[entry])] > 0
+        if related:
+            _weigh_row(own, counts[starts[row] :], idf, formula, mean_length, line)
+            for entry in range(len(own)):
+                total += line[entry] * asked[np.uint32(own[entry])]
+        out[row] = total
 
 
 @kernel
@@ -64,16 +79,19 @@ def checked_weighting(weighting: Any) -> str:
 class Weights:
     """The weights that suit one collection and metric."""
 
-    def __init__(self, collection: Counts, weighting: str, metric: str) -> None:
-        size, held = len(collection), collection.frequencies()
-        self._keys, self.dim = frozen(collection.keys), max(len(collection.keys), 1)
-        self._mean_length = max(int(collection.counts.sum(dtype=np.int64)), 1) / max(size, 1)
+    def __init__(self, keys: np.ndarray, held: np.ndarray, size: int, tokens: int, weighting: str, metric: str) -> None:
+        """`held` counts the documents that hold each key, of `size` that have so many `tokens` in all."""
+        self._keys, self.dim, self._mean_length = frozen(keys), max(len(keys), 1), max(tokens, 1) / max(size, 1)
         if weighting == "bm25":
             self._idf = np.log1p((size - held + 0.5) / (held + 0.5))
             self._stored, self._asked = _BM25, _COUNTS if metric == "dot" else _BM25
         else:
             self._idf = np.log((1 + size) / (1 + held)) + 1
-            self._stored = self._asked = _UNIT_TFIDF if metric in _UNIT_METRICS else _TFIDF
+            self._stored = self._asked = _UNIT_TFIDF if metric in PRODUCT_METRICS else _TFIDF
+
+    @classmethod
+    def of(cls, counts: Counts, weighting: str, metric: str) -> "Weights":
+        return cls(counts.keys, counts.frequencies, len(counts), counts.tokens, weighting, metric)
 
     @property
     def symmetric(self) -> bool:
@@ -97,6 +115,19 @@ class Weights:
         run_jobs(weigh, len(cuts) - 1, threads)
         narrow = rows.starts.astype(np.int32) if len(out) < 2**31 else rows.starts  # or SciPy widens the columns
         return csr_array((out, rows.columns, narrow), shape=(len(rows), self.dim))
+
+    def products(self, rows: Counts, asked: np.ndarray, threads: int) -> np.ndarray:
+        """Each row's product with a dense query, without a matrix."""
+        starts, columns, counts = map(frozen, (rows.starts, rows.columns, rows.counts))
+        cuts, out = even_cuts(starts, 2**18), np.empty(len(rows))
+
+        def multiply(job: int) -> None:
+            own = starts[cuts[job] : cuts[job + 1] + 1]
+            line, settings = np.empty(np.diff(own).max(initial=0), np.float32), (self._stored, self._mean_length)
+            _multiply(own, columns, counts, self._idf, *settings, asked, line, out[cuts[job] :])
+
+        run_jobs(multiply, len(cuts) - 1, threads)
+        return out
 
     def query(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The columns and weights of one query's tokens, which it sorts."""
@@ -130,5 +161,5 @@ def term_matrix(
     counts = Counts.of_texts(as_strings(texts), tokenizer, threads)
     if counts.terms is None or not len(counts.terms):
         raise ValueError("The texts hold no words.")
-    matrix = Weights(counts, weighting, metric.lower()).matrix(counts, threads)
+    matrix = Weights.of(counts, weighting, metric.lower()).matrix(counts, threads)
     return TermMatrix(matrix, counts.terms.to_numpy(zero_copy_only=False))
