@@ -1,0 +1,203 @@
+"""Annoy's nodes as a forest: grows the trees over a set of items, and answers one query at a time."""
+
+import os
+import struct
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nearbound.annoy.arguments import as_int32
+from nearbound.annoy.storage import InMemory, OnDisk
+from nearbound.files.ann import METRICS, AnnFile, AnnFormat
+from nearbound.methods.forest import space as spaces
+from nearbound.methods.forest.growing import Nursery, lifts_for
+from nearbound.methods.forest.items import BLOCK, ItemSearch, Ruler, measure_pair, search_items
+from nearbound.methods.forest.nodes import LANES, Layout, Trees
+from nearbound.methods.forest.search import FOUND, Search
+from nearbound.methods.forest.space import ByteRows, Points, Space
+from nearbound.metrics import find_metric
+from nearbound.runtime.jit import aligned_zeros, frozen
+from nearbound.runtime.prepared import prepared
+from nearbound.stores.values import Rows, Values
+
+_GEOMETRIES = {
+    "angular": spaces.DIRECTIONS,
+    "euclidean": spaces.EUCLIDEAN,
+    "manhattan": spaces.MANHATTAN,
+    "dot": spaces.PRODUCTS,
+    "hamming": spaces.BITS,
+}
+_ENCODED_FOR_ONE_FOUND = 4
+_put_request = struct.Struct("ii").pack_into
+
+
+def _layout(format: AnnFormat) -> Layout:
+    fields = format.stride, format.children, format.offset, format.vector, format.width, format.leaf
+    return Layout(*fields, squares_offset=format.metric == "dot", bits=format.metric == "hamming")
+
+
+def _rows(format: AnnFormat, items: np.ndarray) -> Rows:
+    """Each row runs from an item's vector on into the next node's first fields, which nothing reads."""
+    start = items.reshape(-1).view(np.uint8)[4 * format.vector :]
+    data = np.lib.stride_tricks.as_strided(
+        start, (len(items), 4 * format.stride), (4 * format.stride, 1), writeable=False
+    )
+    return Values(np.empty((0, format.dim), np.float32)).rows()._replace(data=data)
+
+
+def _ruler(format: AnnFormat) -> Ruler:
+    query = aligned_zeros(format.width, np.int32)
+    block = aligned_zeros((BLOCK + LANES, format.width), np.int32)
+    # With a dimension of 1, the share of bits that differ is their count.
+    read_as = {"dim": 1, "packed": True} if format.metric == "hamming" else {}
+    stored, asked = (
+        Values(words.view(np.uint64 if read_as else np.float32), **read_as) for words in (block, query[None])
+    )  # type: ignore[arg-type]
+    measure = stored.measure(find_metric(METRICS[format.metric]), asked, 1, BLOCK)
+    return Ruler(_GEOMETRIES[format.metric], measure, query, block, np.arange(BLOCK, dtype=np.int32))
+
+
+def pair_measurer(format: AnnFormat) -> Callable[[Any, Any], float]:
+    """A function, for one thread at a time, from the bytes of two vectors to their distance."""
+    ruler = _ruler(format)
+    call, first, second = prepared(measure_pair, ruler), ruler.query.data.cast("B"), ruler.block[0].data.cast("B")
+
+    def measure(one: Any, other: Any) -> float:
+        first[:], second[:] = one, other
+        return call()
+
+    return measure
+
+
+class _Caller(NamedTuple):
+    """One thread's prepared search, and the memory that it reads and writes."""
+
+    call: Callable[[], int]
+    request: memoryview
+    query: memoryview
+    ids: memoryview
+    distances: memoryview
+    counters: np.ndarray
+
+
+class ItemForest:
+    """Items and their trees, which no longer change. Any number of threads may search them."""
+
+    def __init__(
+        self,
+        format: AnnFormat,
+        items: np.ndarray,
+        words: np.ndarray,
+        roots: np.ndarray,
+        codes: ByteRows | None,
+        file: AnnFile | None = None,
+    ) -> None:
+        """Without `codes`, searches make them once they have read as many items as there are."""
+        self.format, self.items, self.words, self.roots = format, frozen(items), frozen(words), frozen(roots)
+        self.codes, self._file, self._space = codes, file, Space.plain(_GEOMETRIES[format.metric], format.dim)
+        self._idle: list[_Caller] = []
+        self._draft: ByteRows | None = None
+        self._read = self._encoded = 0
+        self._encoding = {os.getpid(): threading.Lock()}  # a forked child must not inherit a held lock
+
+    @staticmethod
+    def _no_codes(format: AnnFormat, count: int, code_bytes: int) -> ByteRows | None:
+        """Empty codes where real ones would not help, or would take more than `code_bytes`."""
+        if format.metric == "hamming" or not count or count * (spaces.padded(format.dim) + 8) > code_bytes:
+            return ByteRows.none(Space.plain(_GEOMETRIES[format.metric], format.dim))
+        return None
+
+    @classmethod
+    def of_file(cls, file: AnnFile, code_bytes: int, codes: ByteRows | None = None) -> "ItemForest":
+        codes = codes or cls._no_codes(file.format, file.count, code_bytes)
+        return cls(file.format, file.items, file.nodes[file.count :].reshape(-1), file.roots, codes, file)
+
+    @classmethod
+    def grow(
+        cls,
+        format: AnnFormat,
+        items: np.ndarray,
+        storage: InMemory | OnDisk,
+        wanted: int | None,
+        seed: int,
+        threads: int,
+        code_bytes: int,
+    ) -> "ItemForest":
+        """With no number of trees `wanted`, there are enough once they have as many nodes as there are items."""
+        space, rows, members = (
+            Space.plain(_GEOMETRIES[format.metric], format.dim),
+            _rows(format, items),
+            np.flatnonzero(items[:, 0]),
+        )
+        lifts = np.empty(0, np.float32)
+        if format.metric == "angular":
+            with np.errstate(over="ignore"):
+                items.view(np.float32)[:, 1] = spaces.squared_lengths(space, rows, threads)
+        if format.metric == "dot":
+            items.view(np.float32)[:, format.offset] = lifts = lifts_for(spaces.squared_lengths(space, rows, threads))
+        codes = cls._no_codes(format, len(items), code_bytes) or spaces.encoded(space, rows, members, threads)
+        nursery, roots = Nursery(_layout(format), space, rows, members, codes, seed, lifts=lifts), []
+
+        def nodes() -> Iterator[np.ndarray]:
+            copies = []
+            for root, words in nursery.trees(wanted if len(items) else wanted or 0, threads):
+                roots.append(root)
+                copies.append(words[-format.stride :].copy())
+                yield words
+                if wanted is None and root + 1 >= 2 * len(items):
+                    break
+            yield from copies
+
+        words = storage.with_trees(items, nodes())
+        return cls(format, items, words, np.array(roots, np.int32), codes)
+
+    def _caller(self) -> _Caller:
+        format, ruler, request = self.format, _ruler(self.format), np.zeros(2, np.int32)
+        trees = Trees(_layout(format), len(self.items), self.roots, self.words)
+        queries = Points.of(self._space, ruler.measure.queries)
+        search = Search.empty(trees, self.codes or ByteRows.none(self._space), queries, len(self.items) + 1)
+        call = prepared(
+            search_items, ItemSearch(search, ruler, self.items.reshape(-1), request, np.zeros(BLOCK, np.int32))
+        )
+        best = search.best.rows[0].data, search.best.distances[0].data
+        return _Caller(call, request.data, ruler.query.data.cast("B"), *best, search.counters)
+
+    def nearest(self, vector: Any, n: int, search_k: int, with_distances: Any) -> Any:
+        """`vector` is the bytes of a node's vector."""
+        idle = self._idle
+        try:
+            caller = idle.pop()
+        except IndexError:
+            caller = self._caller()
+        call, request, query, ids, distances, counters = caller
+        try:
+            _put_request(request, 0, n, search_k)
+        except struct.error:
+            _put_request(request, 0, as_int32(n), as_int32(search_k))
+        query[:] = vector
+        count = call()
+        if count < 0:
+            assert self._file is not None
+            raise self._file.mismatch("a tree refers to nodes or items that do not exist, or to itself")
+        found = (ids[:count].tolist(), distances[:count].tolist()) if with_distances else ids[:count].tolist()
+        if self.codes is None:
+            self._encode_more(int(counters[FOUND]))
+            counters[FOUND] = 0
+        idle.append(caller)
+        return found
+
+    def _encode_more(self, read: int) -> None:
+        """A few searches of a large file never pay for codes, and many pay a little each, so that none stalls."""
+        self._read += read
+        lock, count = self._encoding.setdefault(os.getpid(), threading.Lock()), len(self.items)
+        if self._read < count or lock.locked():
+            return
+        with lock:
+            rows, stop = _rows(self.format, self.items), min(self._encoded + _ENCODED_FOR_ONE_FOUND * read, count)
+            self._draft = self._draft or spaces.blank_codes(self._space, rows, np.arange(0, count, -(-count // 256)))
+            spaces.fill_codes(self._space, rows, self._draft, self._encoded, stop, 1)
+            self._encoded = stop
+            if stop == count:
+                self.codes, self._idle = self._draft.finished(), []

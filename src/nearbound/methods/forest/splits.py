@@ -1,0 +1,264 @@
+"""Chooses the plane or the bit that splits a node, and finds each row's side of it."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import types
+
+from nearbound.methods.forest.nodes import LANES, bit_at, margin, prefetch_words
+from nearbound.methods.forest.space import (
+    AT_ONCE,
+    DIRECTIONS,
+    PRODUCTS,
+    ByteRows,
+    Points,
+    bound_products,
+    mix,
+    padded,
+    place,
+    product,
+    rounding,
+)
+from nearbound.runtime.jit import aligned_zeros, inner
+from nearbound.runtime.lanes import F32, I32, I64, Code, Pointer, Value, Variable, emitted, prefetch_row
+
+_SAMPLE, _ROUNDS = 256, 5
+# Trees whose upper splits see few rows differ more, which helps long searches; those that see many help short ones.
+_UPPER_SAMPLES, _LOWER_LEAVES = (256, 32, 128, 16, 64), 8
+_BLOCK = 1024  # rows whose margins are bounded together
+_BIT_TRIES, _BIT_SAMPLE = 4, 32
+_WILD = 1e35  # sums of rows with a greater squared length could overflow
+_BASE, _NORMAL, _FIRST, _SECOND, _SPARE, _SUMS = range(6)
+_LIKELY = 1.5  # steps of a code; its error along a normal is a sum of many roundings, and this is five deviations
+
+
+class Splitter(NamedTuple):
+    """One thread's state for choosing splits."""
+
+    points: Points
+    codes: ByteRows
+    lifts: np.ndarray  # (rows,) float32 under PRODUCTS: one more coordinate, which puts every row on one sphere
+    shunned: np.ndarray  # (rows,) bool, or empty: rows that no plane may depend on
+    rounds: int  # of two-means
+    upper_sample: int  # rows that it sees in a node of more than _LOWER_LEAVES leaves
+    random: np.ndarray  # (1,) uint64
+    picks: np.ndarray  # (_SAMPLE,) int32
+    sample: np.ndarray  # (_SAMPLE, padded dim and lift) float32
+    vectors: np.ndarray  # float32, indexed by _BASE to _SUMS, which takes two
+    margins: np.ndarray  # (2, _BLOCK) float32
+    doubtful: np.ndarray  # (_BLOCK,) int32
+
+    @classmethod
+    def empty(
+        cls,
+        points: Points,
+        codes: ByteRows,
+        lifts: np.ndarray,
+        shunned: np.ndarray,
+        refines: bool,
+        seed: int,
+        tree: int,
+    ) -> "Splitter":
+        width = padded(points.rows.width + bool(len(lifts)))
+        sample, vectors, margins = (
+            aligned_zeros(shape, np.float32) for shape in ((_SAMPLE, width), (_SUMS + 2, width), (2, _BLOCK + AT_ONCE))
+        )
+        picks, doubtful = np.zeros(_SAMPLE, np.int32), np.zeros(_BLOCK + 1, np.int32)
+        refining = _ROUNDS * refines, _UPPER_SAMPLES[tree % len(_UPPER_SAMPLES)]
+        random = np.random.SeedSequence([seed, tree]).generate_state(1, np.uint64)
+        return cls(points, codes, lifts, shunned, *refining, random, picks, sample, vectors, margins, doubtful)
+
+
+@inner
+def draw(random: Any, count: int) -> int:
+    """A number below `count`, by SplitMix64."""
+    random[0] += np.uint64(0x9E3779B97F4A7C15)
+    bits = (random[0] ^ (random[0] >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return np.int64(((bits >> np.uint64(32)) * np.uint64(count)) >> np.uint64(32))
+
+
+@emitted(types.int32)
+def _as_word(code: Code, number: Value) -> Value:
+    return number.to(F32).view(I32)
+
+
+@emitted(types.float32)
+def _decode(code: Code, codes: Any, row: Value, base: Pointer, out: Pointer) -> Value:
+    """out = the row as its code has it, less `base`. Returns its squared length."""
+    total, scale = Variable(code.constant(0, F32, LANES)), codes.terms.row(row)[0]
+    with code.loop(0, codes.bytes.shape[1], LANES) as at:
+        shift = (codes.centre + at).load(LANES) - (base + at).load(LANES)
+        value = (codes.bytes.row(row) + at).load(LANES).to(F32).times_plus(scale, shift)
+        total.value = value.times_plus(value, total.value)
+        (out + at).store(value)
+    return total.value.fold()
+
+
+@inner
+def _read(splitter: Any, row: int, size: int) -> float:
+    """Put a row in place `size` of the sample, relative to the first. Returns its squared length, or NaN if unfit."""
+    codes, base, out, dim = splitter.codes, splitter.vectors[_BASE], splitter.sample[size], splitter.points.rows.width
+    if len(splitter.shunned) and splitter.shunned[row]:
+        return np.nan
+    lift = splitter.lifts[row] if len(splitter.lifts) else np.float32(0)
+    square = _decode(codes, row, base, out) if size and len(codes.bytes) else np.float32(0)
+    if not (square and square > 100 * codes.terms[row, 1] ** 2):  # the code is too coarse for this node
+        place(splitter.points, row, False, out)
+        if len(splitter.lifts):
+            out[dim] = lift
+        if not product(out, out) < _WILD:
+            return np.nan
+        if not size:
+            mix(out, 1.0, out, 0.0, base)
+        mix(out, 1.0, base, -1.0, out)
+        square = product(out, out)
+    elif len(splitter.lifts):
+        out[dim] = lift - base[dim]
+    return square
+
+
+@inner
+def _draw_sample(splitter: Any, rows: Any, wanted: int) -> int:
+    """Move `wanted` different rows into the sample, in random order. Returns how many were fit."""
+    picks, size, stretch = splitter.picks, 0, (len(rows) << 16) // wanted
+    for n in range(wanted):
+        start, other = n * stretch >> 16, draw(splitter.random, n + 1)
+        picks[n] = picks[other]
+        picks[other] = rows[start + draw(splitter.random, ((n + 1) * stretch >> 16) - start)]
+    for n in range(wanted):
+        prefetch_row(splitter.codes.bytes, picks[min(n + 4, wanted - 1)])
+        size += _read(splitter, picks[n], size) < _WILD
+    return size
+
+
+@inner
+def _draw_unequal(splitter: Any, rows: Any) -> int:
+    """Two rows that differ, even where nearly all are copies of one. Returns how many were found."""
+    start, size = draw(splitter.random, len(rows)), 0
+    for n in range(len(rows)):
+        square = _read(splitter, rows[(start + n) % len(rows)], size)
+        size += square < _WILD and (square > 0 or not size)
+        if size == 2:
+            break
+    return size
+
+
+@emitted(types.int64)
+def _assign(code: Code, row: Pointer, normal: Pointer, cut: Value, sums: Pointer) -> Value:
+    """Add the row to the sum of its side, and return that side."""
+    total = Variable(code.constant(0, F32, LANES))
+    with code.loop(0, row.shape[0], LANES) as at:
+        total.value = (row + at).load(LANES).times_plus((normal + at).load(LANES), total.value)
+    side = (total.value.fold() > cut.to(F32)).to(I64)
+    with code.loop(0, row.shape[0], LANES) as at:
+        (sums.row(side) + at).store((sums.row(side) + at).load(LANES) + (row + at).load(LANES))
+    return side
+
+
+@inner
+def _two_means(splitter: Any, size: int, rounds: int) -> None:
+    """Start from the sample's first two rows, and leave the two centres in `vectors`. Early rounds see fewer rows."""
+    sample, vectors, sums = splitter.sample, splitter.vectors, splitter.vectors[_SUMS:]
+    normal, first, second = vectors[_NORMAL], vectors[_FIRST], vectors[_SECOND]
+    mix(sample[0], 1.0, sample[0], 0.0, first)
+    mix(sample[1], 1.0, sample[1], 0.0, second)
+    for halvings in range(rounds - 2, -2, -1):
+        mix(first, 1.0, second, -1.0, normal)
+        cut, seen = (product(normal, first) + product(normal, second)) / 2, max(size >> max(halvings, 0), min(size, 32))
+        sums[:], ones = 0, 0
+        for n in range(seen):
+            ones += _assign(sample[n], normal, cut, sums)
+        if not 0 < ones < seen:
+            break
+        mix(sums[1], 1 / ones, sums[1], 0.0, first)
+        mix(sums[0], 1 / (seen - ones), sums[0], 0.0, second)
+    mix(first, 1.0, vectors[_BASE], 1.0, first)
+    mix(second, 1.0, vectors[_BASE], 1.0, second)
+
+
+@inner
+def _inverse_length(vector: Any) -> float:
+    square = np.float64(product(vector, vector))
+    return 1 / math.sqrt(square) if square > 1e-36 else 0.0
+
+
+@inner
+def _put_plane(splitter: Any, layout: Any, node: Any) -> float:
+    """Write the plane halfway between the two centres, and return its offset."""
+    normal, first, second = splitter.vectors[_NORMAL], splitter.vectors[_FIRST], splitter.vectors[_SECOND]
+    on_sphere = splitter.points.space.geometry == DIRECTIONS or splitter.points.space.geometry == PRODUCTS
+    weights = (_inverse_length(first), _inverse_length(second)) if on_sphere else (1.0, 1.0)
+    mix(first, weights[0], second, -weights[1], normal)
+    mix(normal, _inverse_length(normal), normal, 0.0, normal)
+    offset = np.float32(0 if on_sphere else -(product(normal, first) + product(normal, second)) / 2)
+    for at in range(layout.width):
+        node[layout.normal + at] = _as_word(normal[at])
+    if layout.offset:
+        node[layout.offset] = _as_word(offset)
+    return offset
+
+
+@inner
+def _sides_of_plane(splitter: Any, layout: Any, node: Any, offset: float, rows: Any, sides: Any) -> None:
+    points, codes, lifts, margins = splitter.points, splitter.codes, splitter.lifts, splitter.margins
+    normal, placed, doubtful = splitter.vectors[_NORMAL], splitter.vectors[_SPARE], splitter.doubtful
+    lift = normal[layout.width] if len(lifts) else np.float32(0)
+    at_centre, reach = (
+        np.float32(offset + product(codes.centre, normal)),
+        math.sqrt(product(codes.centre, codes.centre)),
+    )
+    slack = 1.001, _LIKELY, 0.0, 2 * rounding(len(normal)) * (abs(offset) + reach)
+    for start in range(0, len(rows), _BLOCK):
+        block, own, unsure = rows[start : start + _BLOCK], sides[start:], 0
+        if len(codes.bytes):
+            bound_products(codes, block, len(block), normal, slack, margins)
+        else:
+            margins[:] = np.nan
+        for n in range(len(block)):
+            cut = at_centre + lift * lifts[block[n]] if len(lifts) else at_centre
+            own[n], doubtful[unsure] = margins[1, n] < cut, n
+            unsure += not ((margins[1, n] < cut) | (margins[0, n] > cut))
+        for n in range(-4, unsure if unsure else -4):
+            prefetch_row(points.rows.data, block[doubtful[min(n + 4, unsure - 1)]])
+            if n >= 0:
+                row = block[doubtful[n]]
+                place(points, row, False, placed)
+                own[doubtful[n]] = margin(layout, node, 0, placed) + (lift * lifts[row] if len(lifts) else 0) > 0
+
+
+@inner
+def split_by_plane(splitter: Any, layout: Any, node: Any, rows: Any, last_try: bool, sides: Any) -> bool:
+    """Write a plane into the node and each row's side into `sides`, unless no two rows differ."""
+    if last_try:
+        size = _draw_unequal(splitter, rows)
+    else:
+        wanted = splitter.upper_sample if len(rows) > _LOWER_LEAVES * layout.leaf else _SAMPLE
+        size = _draw_sample(splitter, rows, min(len(rows), wanted if splitter.rounds else 3))
+    if size < 2:
+        return False
+    _two_means(splitter, size, 0 if last_try else splitter.rounds)
+    _sides_of_plane(splitter, layout, node, _put_plane(splitter, layout, node), rows, sides)
+    return True
+
+
+@inner
+def split_by_bit(splitter: Any, layout: Any, node: Any, rows: Any, last_try: bool, sides: Any) -> bool:
+    """Like `split_by_plane`, with the most even of a few bits, or on the last try any in which two rows differ."""
+    data, dim, best, position = splitter.points.rows.data, splitter.points.rows.width, -1, 0
+    step, start = 1 if last_try else -(-len(rows) // _BIT_SAMPLE), draw(splitter.random, dim)
+    for attempt in range(dim if last_try else _BIT_TRIES if len(rows) > _BIT_SAMPLE else 1):
+        tried = ((start + attempt) % dim if last_try else draw(splitter.random, dim)) ^ 63
+        ones = seen = 0
+        for n in range(0, len(rows), step):
+            ones, seen = ones + bit_at(data, rows[n] * data.shape[1], tried), seen + 1
+        if min(ones, seen - ones) > best:
+            best, position = min(ones, seen - ones), tried
+        if last_try and best:
+            break
+    node[layout.normal] = position
+    for n in range(len(rows)):
+        prefetch_words(data, rows[min(n + 16, len(rows) - 1)] * data.shape[1] + position // 8, 1)
+        sides[n] = bit_at(data, rows[n] * data.shape[1], position)
+    return True
