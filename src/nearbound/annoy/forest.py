@@ -51,10 +51,10 @@ def _ruler(format: AnnFormat) -> Ruler:
     query = aligned_zeros(format.width, np.int32)
     block = aligned_zeros((BLOCK + LANES, format.width), np.int32)
     # With a dimension of 1, the share of bits that differ is their count.
-    read_as = {"dim": 1, "packed": True} if format.metric == "hamming" else {}
     stored, asked = (
-        Values(words.view(np.uint64 if read_as else np.float32), **read_as) for words in (block, query[None])
-    )  # type: ignore[arg-type]
+        Values(words.view(np.uint64), 1, packed=True) if format.metric == "hamming" else Values(words.view(np.float32))
+        for words in (block, query[None])
+    )
     measure = stored.measure(find_metric(METRICS[format.metric]), asked, 1, BLOCK)
     return Ruler(_GEOMETRIES[format.metric], measure, query, block, np.arange(BLOCK, dtype=np.int32))
 

@@ -1,6 +1,6 @@
-"""Annoy's .ann files: equal-sized nodes, with no header. The items come first, then the trees, then a copy of each root.
+"""Annoy's .ann files: equal-sized nodes. The items come first, then the trees, then a copy of each root.
 
-Nothing records the dimension or the metric, so a file is tested against what the user says they are.
+No header records the dimension or the metric, so a file is tested against what the user says they are.
 """
 
 import contextlib
@@ -110,7 +110,7 @@ class AnnFile:
     @cached_property
     def _trailing(self) -> int:
         """How many nodes at the end count every item."""
-        counts, reach = self.nodes[self.count :, 0][::-1], 16
+        counts, reach = self.nodes[::-1, 0], 16
         while reach < len(counts) and (counts[:reach] == self.count).all():
             reach *= 2
         others = np.flatnonzero(counts[:reach] != self.count)
@@ -119,18 +119,16 @@ class AnnFile:
     @cached_property
     def roots(self) -> np.ndarray:
         """As Annoy finds them, which is a few too many where the roots are leaves."""
-        # Annoy's backward scan also takes a lone item for a root; the tree next to it stands in for that.
         roots = np.arange(len(self.nodes) - 1, len(self.nodes) - 1 - self._trailing, -1, dtype=np.int32)
-        roots = np.append(roots, roots[-1:]) if self.count == 1 else roots
         first_children = self.nodes[roots[[0, -1]], self.format.children]
-        return roots[:-1] if first_children[0] == first_children[1] or self.count == 1 else roots
+        return roots[:-1] if first_children[0] == first_children[1] else roots
 
     def _test_ends(self) -> None:
         if not 0 <= self.count < len(self.nodes) or self._trailing < 2:
             raise self.mismatch("it does not end with the roots of trees")
         if self.count < 2:
-            ends = self.nodes[[self.count, -1]]
-            sound = self.count + self._trailing == len(self.nodes) and (ends[0] == ends[1]).all()
+            trees = self.nodes[self.count :]
+            sound = len(trees) > 1 and self._trailing == len(self.nodes) and (trees[:1000] == trees[-1]).all()
         else:
             sound = self.nodes[self.count - 1, 0] == 1 and self.nodes[self.count, 0] > 1
         if not sound:
@@ -141,17 +139,28 @@ class AnnFile:
         links = items[:, format.children : format.children + 2]
         if not np.isin(items[:, 0], (0, 1)).all() or links[:, int(format.metric == "angular") :].any():
             raise self.mismatch("its first nodes are not items")
-        if format.metric in ("angular", "dot"):
-            with np.errstate(all="ignore"):
-                squares = np.square(format.values(items), dtype=np.float64).sum(axis=1)
-                stated = items[:, 1 if format.metric == "angular" else 3].view(np.float32).astype(np.float64)
-                if format.metric == "angular":
-                    squares, stated = squares[stated != 0], stated[stated != 0]  # old files state none
-                else:
-                    squares += stated**2
-                    stated = np.full_like(squares, squares.max(initial=0))
-                if ((abs(squares - stated) > 0.01 * squares + 1e-30) & (stated < 1e37)).any():
-                    raise self.mismatch("its items' lengths are not as recorded")
+        if len(items) and not self._has_own_values(items):
+            raise self.mismatch("its items are not laid out for those")
+
+    def _has_own_values(self, items: np.ndarray) -> bool:
+        """Several formats can share a node size, and then only the items' spare fields tell them apart."""
+        format = self.format
+        if format.metric == "hamming":
+            bits = np.unpackbits(items[:, format.vector :].view(np.uint8), axis=1, bitorder="little")
+            return 2 * np.count_nonzero(items[:, 3]) <= len(items) and not bits[:, format.dim :].any()
+        with np.errstate(all="ignore"):
+            squares = np.square(format.values(items), dtype=np.float64).sum(axis=1)
+            stated = items[:, format.offset or 1].view(np.float32).astype(np.float64)
+            if 0 < squares.max() < 1e-76:  # a few low bits, read as floats
+                return False
+            if format.metric == "angular":
+                squares, stated = squares[stated != 0], stated[stated != 0]  # old files state none
+            elif format.metric == "dot":
+                squares += stated**2
+                stated = np.full_like(squares, squares.max())
+            else:
+                return True
+            return not ((abs(squares - stated) > 0.01 * squares + 1e-30) & (stated < 1e37)).any()
 
     def _test_path(self, root: int) -> None:
         """Down to one leaf, each split must count the items of its two children."""

@@ -23,7 +23,7 @@ class Ruler(NamedTuple):
     geometry: int
     measure: Measure  # from `query` to the rows of `block`
     query: np.ndarray  # int32 words
-    block: np.ndarray  # (BLOCK + 1, words) int32; the last row takes what copying spills
+    block: np.ndarray  # (BLOCK + LANES, words) int32; the last rows take what copying spills
     places: np.ndarray  # (BLOCK,) int32: 0, 1, 2, ...
 
 

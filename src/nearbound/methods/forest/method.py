@@ -146,7 +146,7 @@ class Forest(Method):
     def collect(self, queries: Values, collector: Any, part: int = 0, parts: int = 1) -> Work:
         state = self._start(queries, collector.k)
         _search_batch(state, collector)
-        leave_short_answers(collector)
+        collector.distances[collector.counts < collector.k] = np.inf  # only where calibration hides rows
         counts, dim = state.search.counters / len(queries), self.values.dim
         walking = counts[SPLITS] * (40 + 4 * dim * NANOSECONDS_FOR_A_BYTE) + counts[LEAVES] * 30 + self.effort
         bounding = counts[FOUND] * (4 + dim * NANOSECONDS_FOR_A_BYTE) if len(self.byte_rows.bytes) else 0
@@ -155,11 +155,11 @@ class Forest(Method):
     def prepare_one(self, query: Values, collector: Nearest, part: int, parts: int) -> Callable[[], int]:
         return prepared(_search_one, (self._start(query, collector.k), collector))
 
-    def visited(self, query: Values, k: int) -> tuple[np.ndarray, np.ndarray]:
-        """The leaves that a search for one query takes, in order, and the rows that it finds nearest."""
-        state, collector = self._start(query, k), Nearest.empty(1, k)
-        _search_batch(state, collector)
-        return state.search.visited[: state.search.counters[LEAVES]], collector.rows[0, : collector.counts[0]]
+    def visited(self, query: Values, k: int) -> np.ndarray:
+        """The numbers of the leaves that a search for one query takes, in order."""
+        state = self._start(query, k)
+        _search_batch(state, Nearest.empty(1, k))
+        return state.search.visited[: state.search.counters[LEAVES]]
 
 
 # What a saved index holds of a forest. Renaming one of these needs a new format version.

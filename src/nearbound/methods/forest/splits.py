@@ -225,7 +225,8 @@ def _sides_of_plane(splitter: Any, layout: Any, node: Any, offset: float, rows: 
             if n >= 0:
                 row = block[doubtful[n]]
                 place(points, row, False, placed)
-                own[doubtful[n]] = margin(layout, node, 0, placed) + (lift * lifts[row] if len(lifts) else 0) > 0
+                # Child 1 gets the higher number, and so comes first for a query that lies on the plane.
+                own[doubtful[n]] = margin(layout, node, 0, placed) + (lift * lifts[row] if len(lifts) else 0) >= 0
 
 
 @inner
