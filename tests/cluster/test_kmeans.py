@@ -61,7 +61,7 @@ def test_each_round_is_lloyds(through, way, metric, dim, k):
 
 
 @pytest.mark.every_path
-@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("shape", SHAPES)
 def test_labels_are_exactly_nearest_on_awkward_data(through, shape):
     rows = sample(shape, 400, 40)[0]
@@ -171,6 +171,23 @@ def test_ts_ss_does_not_collapse_into_the_most_varied_cluster():
     assert purity(classes, KMeans(4, "ts-ss", n_init=3).fit_predict(normalize(rows))) > 0.95
 
 
+@pytest.mark.parametrize("way", ["plain", "sparse"])
+def test_ts_ss_does_not_collapse_into_the_shortest_cluster(through, way):
+    rows, classes = topics(200)
+    rows = rows.toarray() * np.random.default_rng(0).lognormal(size=(200, 1))
+    with pytest.warns(UserWarning, match="every centre was given the rows' mean norm"):
+        model = KMeans(4, "ts-ss", n_init=3).fit(through(way, rows))
+    assert purity(classes, model.labels_) > 0.95
+    assert_allclose(np.linalg.norm(model.cluster_centers_, axis=1), np.linalg.norm(rows, axis=1).mean())
+    assert_labels_are_nearest(model, rows)
+
+
+def test_ts_ss_tells_lengths_apart_in_tight_clusters_of_any_size():
+    groups = np.repeat([0, 1, 2], [180, 10, 10])
+    rows = np.array([[1, 1], [5, 5], [5, 0]])[groups] + np.random.default_rng(0).normal(size=(200, 2)) / 10
+    assert nmi(groups, KMeans(3, "ts-ss").fit_predict(rows)) == pytest.approx(1)
+
+
 def test_wide_sparse_rows_keep_their_columns():
     rows, _ = topics(80)
     wide = scipy.sparse.csr_array((rows.data, rows.indices * 200, rows.indptr), (80, 2**18))
@@ -180,6 +197,16 @@ def test_wide_sparse_rows_keep_their_columns():
     assert model.transform(wide).shape == (80, 4)
     with pytest.raises(ValueError, match="past the limit"):
         KMeans(4).fit(scipy.sparse.csr_array((rows.data, rows.indices, rows.indptr), (80, 2**30)))
+
+
+def test_unsorted_and_repeated_columns_count_as_in_scipy_and_the_matrix_is_left_alone():
+    for columns in ([1, 0, 0, 1, 1, 0], [1, 1, 0, 1, 0, 0]):
+        rows = scipy.sparse.csr_array((np.arange(1.0, 7), np.int32(columns), np.int32([0, 2, 4, 6])))
+        assert_allclose(KMeans(2).fit(rows).inertia_, KMeans(2).fit(rows.toarray()).inertia_)
+        assert_array_equal(rows.indices, columns)
+    rows.indices[0] = 9
+    with pytest.raises(ValueError, match="column 9"):
+        KMeans(2).fit(rows)
 
 
 @pytest.mark.parametrize("metric", ["cosine", "ts-ss"])

@@ -7,11 +7,13 @@ from typing import Annotated
 from typer import Argument, Option
 
 from nearbound.cli.options import Columns, Reading, Threads
-from nearbound.cli.texts import FORMATS, TextInput
+from nearbound.cli.texts import FORMATS, TextInput, Weighting
 
 _File = Annotated[Path, Argument(metavar="FILE", help=f"A saved index, a file of vectors, or texts: {FORMATS}.")]
 _METRICS = "euclidean, cosine, manhattan or ts-ss. Default: a saved index's own, cosine for texts, or else euclidean."
 _RESTARTS = "How many runs to keep the best of. Default: 10 up to 5,000 rows, or else 1."
+_WEIGHTING = "How to weigh the terms of texts. Default: bm25."
+_MODEL = "Embed texts with a sentence model: its Hugging Face name or its folder."
 _LABELS = "A column of known classes, to score the clusters against. It is no part of the vector."
 
 
@@ -23,6 +25,8 @@ class Fitting:
     restarts: Annotated[int | None, Option("--restarts", metavar="N", help=_RESTARTS, min=1)] = None
     seed: Annotated[int, Option("--seed", metavar="N", help="Picks the first centres.", min=0, max=2**32 - 1)] = 0
     labels: Annotated[str | None, Option("--labels", metavar="COLUMN", help=_LABELS)] = None
+    weighting: Annotated[Weighting | None, Option("--weighting", help=_WEIGHTING)] = None
+    model: Annotated[str | None, Option("--model", metavar="NAME", help=_MODEL)] = None
     threads: Threads = None
 
 

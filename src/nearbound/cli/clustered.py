@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from sklearn.preprocessing import normalize
 
 import nearbound
 from nearbound import plots
@@ -21,10 +22,12 @@ from nearbound.cli.terminal import counted, note, progress_bars
 from nearbound.cli.texts import TextInput
 from nearbound.cluster import nmi, picture, purity
 from nearbound.cluster.kmeans import OBJECTIVES, KMeans, objective
-from nearbound.cluster.summary import Summary
-from nearbound.files.output import check_writable, write_table, writing
+from nearbound.cluster.summary import Summary, top_terms
+from nearbound.files.output import check_writable, writing
+from nearbound.text.strings import as_strings
+from nearbound.text.terms.weights import term_matrix
 
-_FEW_ROWS, _MOST_NOTED, _MOST_COLUMNS = 5000, 20, 10
+_FEW_ROWS, _ENOUGH_TEXTS, _MOST_NOTED, _MOST_COLUMNS = 5000, 100, 20, 10
 
 
 @dataclass
@@ -33,7 +36,8 @@ class Data:
     metric: str
     ids: pa.Array | None
     metadata: pa.Table | None
-    terms: np.ndarray | None = None
+    texts: pa.Array | None = None
+    terms: np.ndarray | None = None  # of the columns, unless a model made the rows
     axis_names: tuple[str, ...] = ()
 
 
@@ -48,40 +52,57 @@ def check(outputs: Outputs, file: Path) -> None:
         check_writable(outputs.plot, [file])
 
 
-def _read_saved(path: Path, fitting: Fitting, chooses_columns: bool) -> Data:
-    if chooses_columns or fitting.scale:
-        raise ValueError(f"{path} is a saved index, whose columns and scale were chosen when it was built.")
-    index = nearbound.load(path, threads=fitting.threads)
-    if not hasattr(index, "get"):
-        raise ValueError(f"{path} holds a {type(index).__name__}. cluster takes an index of vectors or of documents.")
+def _of_texts(texts: Any, rows: Any, terms: np.ndarray | None, metric: str, ids: Any, metadata: Any) -> Data:
+    """Rows of terms get length 1, since otherwise every metric but cosine would group the texts by their length."""
+    if terms is None:
+        return Data(rows, metric, ids, metadata, texts)
+    if rows.shape[0] >= _ENOUGH_TEXTS and len(shared := np.flatnonzero(np.bincount(rows.indices) > 1)):
+        rows, terms = rows[:, shared], terms[shared]  # a term of one text only ties it to its present cluster
+    return Data(normalize(rows), metric, ids, metadata, texts, terms)
+
+
+def _read_saved(path: Path, fitting: Fitting, text: TextInput, columns: Columns) -> Data:
+    if fitting.scale or fitting.weighting or fitting.model:
+        raise ValueError(f"{path} is a saved index, so --scale, --weighting and --model do not apply.")
+    index = saved.open_data(path, columns, text, fitting.threads)
     if not len(index):
         raise ValueError(f"{path} holds no rows.")
-    own, items = index.describe()["metric"], index.get(index.ids)
+    own, ids, (held, metadata) = index.describe()["metric"], saved.id_column(index.ids), index.get(index.ids)
     metric = fitting.metric or (own if own in OBJECTIVES else "cosine" if own in ("angular", "dot") else "euclidean")
-    if isinstance(index, nearbound.Index):
-        return Data(items.vectors, metric, pa.array(index.ids), items.metadata)
-    return Data(index.vectors, metric, pa.array(index.ids), items.metadata, index.terms)
+    if saved.holds_documents(index):
+        return _of_texts(as_strings(held), index.vectors, index.terms, metric, ids, metadata)
+    return Data(held, metric, ids, metadata)
 
 
 def read(path: Path, fitting: Fitting, text: TextInput, columns: Columns, reading: Reading) -> Data:
     objective(fitting.metric or "euclidean")  # before any long read
     if saved.is_saved(path):
-        return _read_saved(path, fitting, (columns, text) != (Columns(), TextInput()))
+        return _read_saved(path, fitting, text, columns)
+    if fitting.scale + bool(fitting.weighting) + bool(fitting.model) > 1:
+        raise ValueError("Give only one of --scale, which is for numbers, and --weighting or --model, for texts.")
     known = [fitting.labels] if fitting.labels else []
-    with progress_bars():
-        if not text.applies(path, columns, reading):
-            measure = Measure(fitting.metric or "euclidean", scale=fitting.scale)
-            found = inputs.read_first(reading.source(path), columns.choice(*known), measure, metadata=bool(known))[0]
-            names = tuple(map(found.template.dimension_name, range(min(2, found.template.dim))))
-            return Data(found.values, fitting.metric or "euclidean", found.ids, found.metadata, axis_names=names)
-        from nearbound.text.terms.weights import term_matrix
 
+    def vectors() -> Data:
+        metric, choice = fitting.metric or "euclidean", columns.choice(*known)
+        found = inputs.read_first(reading.source(path), choice, Measure(metric, scale=fitting.scale), bool(known))[0]
+        names = tuple(map(found.template.dimension_name, range(min(2, found.template.dim))))
+        return Data(found.values, metric, found.ids, found.metadata, axis_names=names)
+
+    def texts() -> Data:
         if fitting.scale:
             raise ValueError("--scale is for columns of numbers, and does not apply to texts.")
-        texts = text.read(path, columns, reading, *known, metadata=inputs.NO_COLUMNS if known else None)
-        metric = fitting.metric or "cosine"
-        matrix, terms = term_matrix(texts.texts, metric=metric, threads=fitting.threads)
-        return Data(matrix, metric, texts.ids, texts.metadata, terms)
+        found = text.read(path, columns, reading, *known, metadata=inputs.NO_COLUMNS if known else None)
+        if fitting.model:
+            rows, terms = (
+                nearbound.DocumentIndex(found.texts, model=fitting.model, threads=fitting.threads).vectors,
+                None,
+            )
+        else:
+            rows, terms = term_matrix(found.texts, fitting.weighting or "bm25", threads=fitting.threads)
+        return _of_texts(found.texts, rows, terms, fitting.metric or "cosine", found.ids, found.metadata)
+
+    with progress_bars():
+        return texts() if fitting.weighting or fitting.model else text.either(path, columns, reading, vectors, texts)
 
 
 def _classes(data: Data, column: str) -> np.ndarray:
@@ -135,11 +156,12 @@ def run(data: Data, fitting: Fitting, outputs: Outputs) -> None:
         model = KMeans(fitting.k, data.metric, n_init=runs, random_state=fitting.seed, threads=fitting.threads)
         summary = Summary.of(model.fit(data.rows), data.rows)
     ids = pa.array(np.arange(count)) if data.ids is None else data.ids
-    if data.terms is None:
-        kind, tops = "nearest_rows", [ids.take(rows).to_pylist() for rows in summary.nearest_rows(outputs.top)]
+    if data.texts is None:
+        kind, tops = "nearest_rows", [ids.take(rows[: outputs.top]).to_pylist() for rows in summary.members()]
     else:
-        kind, tops = "top_terms", summary.top_terms(data.terms, outputs.top)
-    names = [", ".join(map(str, top)) for top in tops]
+        weights, terms = term_matrix(data.texts, "bm25") if data.terms is None else (data.rows, data.terms)
+        kind, tops = "top_terms", top_terms(summary.members(), weights, terms, data.texts, outputs.top)
+    names = [("; " if kind == "nearest_rows" else ", ").join(map(str, top)) for top in tops]  # ids often hold commas
 
     note(f"{counted(len(names), 'cluster')} by {summary.metric}; inertia {model.inertia_:.6g}")
     if classes is not None:
@@ -147,10 +169,10 @@ def run(data: Data, fitting: Fitting, outputs: Outputs) -> None:
         scores = purity(classes[scored], summary.labels[scored]), nmi(classes[scored], summary.labels[scored])
         note(f"Purity {scores[0]:.3f} and NMI {scores[1]:.3f}, over the {counted(int(scored.sum()))} with a label")
     clusters = _cluster_table(summary, kind, names, classes)
-    for table, path in ((lambda: clusters, outputs.summary), (lambda: _gap_table(summary.gaps), outputs.distances)):
-        if path:
-            write_table(table().to_reader(), path)
-            note(f"Wrote {counted(len(names), 'cluster')} to {path}")
+    if outputs.summary:
+        _deliver(clusters, outputs.summary)
+    if outputs.distances:
+        _deliver(_gap_table(summary.gaps), outputs.distances)
     if outputs.plot:
         with _warnings_as_notes(), writing(outputs.plot), plots.figure(13, 5.5) as figure:
             picture.draw(figure, summary, names, data.axis_names)

@@ -110,3 +110,24 @@ class Run:
             centres = np.delete(centres, self._empty(labels), axis=0)
             labels, costs = self._rows.nearest(centres)
         return Fitted(centres, labels, total_cost(costs, self._weights), done)
+
+
+def has_collapsed(rows: Rows, weights: np.ndarray, fitted: Fitted) -> bool:
+    """Whether a TS-SS run gathered its rows by the centres' lengths.
+
+    Past 60° from a row, a centre gets nearer the shorter it is, whatever the row's own length. Where most rows lie
+    that far from their centres, the shortest centre takes more and more of them.
+    """
+    k, lengths = len(fitted.centres), np.linalg.norm(fitted.centres, axis=1)
+    largest = np.bincount(fitted.labels, weights).max() / weights.sum()
+    if largest <= min(4 / k, (1 + 1 / k) / 2) or lengths.max() < 1.001 * lengths.min():
+        return False
+    sums = np.zeros_like(fitted.centres)
+    rows.add_to(sums, np.arange(rows.count), fitted.labels, weights / np.where(weights > 0, rows.norms, 1))
+    return np.linalg.norm(sums, axis=1).sum() < 0.5 * weights.sum()  # the rows' mean cosine with their centres
+
+
+def at_one_length(rows: Rows, weights: np.ndarray, spherical: Fitted) -> Fitted:
+    """The directions of a cosine run, as centres at the rows' mean norm."""
+    centres = spherical.centres * np.average(rows.norms, weights=weights)
+    return Run(rows, weights, len(centres), 0).fit(centres, 0)._replace(rounds=spherical.rounds)

@@ -12,11 +12,11 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from nearbound.cluster.fitting import Run, live_weights, total_cost, variance
+from nearbound.cluster.fitting import Fitted, Run, at_one_length, has_collapsed, live_weights, total_cost, variance
 from nearbound.cluster.rows import DenseRows, Rows
 from nearbound.cluster.seeding import random_rows, spread_rows
 from nearbound.index import device as devices
-from nearbound.index.arrays import as_matrix, as_vectors
+from nearbound.index.arrays import as_matrix
 from nearbound.index.functions import pairwise
 from nearbound.index.vectors import require_all_valid, whole_number
 from nearbound.metrics import find_metric
@@ -30,6 +30,10 @@ _CODES_PAY_ABOVE = 4e7  # passes x rows x centres x dimensions, which true dista
 _USUAL_ROUNDS = 20
 _BANDS_PAY_ABOVE = 128  # centres
 _FEWEST_CODED = 16  # centres that repay encoding the rows for a single pass
+_COLLAPSED = (
+    "Under TS-SS these rows flock to whichever centre is shortest, because they lie far apart in angle. "
+    "So every centre was given the rows' mean norm, and the clusters follow direction alone, as under cosine."
+)
 
 
 def objective(metric: str) -> Metric:
@@ -63,7 +67,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     Args:
         n_clusters: How many clusters. With fewer distinct rows it warns, and makes one for each.
         metric: "euclidean" (means), "cosine" (mean directions), "manhattan" (medians) or "ts-ss" (mean directions,
-            at the members' mean norm).
+            at the members' mean norm; where that would put nearly all rows in one cluster, it warns, and gives
+            all centres one norm).
         init: "k-means++", "random", or the (n_clusters, dim) first centres.
         n_init: How many runs to keep the best of. "auto" is one, or ten for init="random".
         max_iter: The most rounds in a run.
@@ -120,15 +125,16 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         X = validate_data(self, X, reset=fitting, accept_sparse="csr", ensure_all_finite=False)
         try:
             if scipy.sparse.issparse(X):
-                require_all_valid(values := as_vectors(X, "X"), "X", metric, threads)
-                return values.to_scipy().astype(np.result_type(values.dtype, np.float32), copy=False)
+                from nearbound.cluster.sparse import checked
+
+                return checked(X, metric, threads)
             require_all_valid(X := as_matrix(X, "X"), "X", metric, threads)
         except ValueError as error:  # scikit-learn's tools look for these words
             raise ValueError(str(error).replace("be finite,", "be finite (no NaN or inf),")) from None
         return X
 
-    def _rows(self, X: Any, centres: int, fitting: bool) -> Rows:
-        metric, threads = objective(self.metric), thread_count(self.threads)
+    def _rows(self, X: Any, centres: int, fitting: bool, name: str | None = None) -> Rows:
+        metric, threads = objective(name or self.metric), thread_count(self.threads)
         if gpu := devices.find_device(self.device):
             from nearbound.cluster.gpu import GpuRows
 
@@ -196,16 +202,22 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         rows, heaviest = self._rows(X, k, fitting=True), 2.0 ** (math.frexp(weights.max())[1] - 1)  # divides exactly
         if not (weights := live_weights(rows, weights / heaviest)).any():
             raise ValueError(f"Every row that has weight is zero, so {self.metric} has no direction to cluster by.")
-        tolerance = self.tol and self.tol * variance(rows, weights) / dim
+        runs = 1 if start is not None else runs or (10 if self.init == "random" else 1)
 
-        def run() -> Any:
-            first = rows.take(_SEEDINGS[self.init](rows, weights, k, random)) if start is None else start
-            return Run(rows, weights, k, tolerance).fit(first, rounds)
+        def best_run(rows: Rows) -> Fitted:
+            tolerance, best = self.tol and self.tol * variance(rows, weights) / dim, None
+            for _ in range(runs):
+                first = rows.take(_SEEDINGS[self.init](rows, weights, k, random)) if start is None else start
+                fitted = Run(rows, weights, k, tolerance).fit(first, rounds)
+                if best is None or fitted.inertia < best.inertia * (1 - 1e-12):  # rounding does not decide
+                    best = fitted
+            assert best
+            return best
 
-        best = run()
-        for _ in range(0 if start is not None else (runs or (10 if self.init == "random" else 1)) - 1):
-            if (other := run()).inertia < best.inertia * (1 - 1e-12):  # rounding does not decide between equals
-                best = other
+        best = best_run(rows)
+        if rows.metric.uses_norms and has_collapsed(rows, weights, best):
+            warnings.warn(_COLLAPSED, stacklevel=3)
+            best = at_one_length(rows, weights, best_run(self._rows(X, k, fitting=True, name="cosine")))
         if len(best.centres) < k:
             kind = "directions" if rows.metric.name == "cosine" else "rows"
             message = f"Only {len(best.centres)} of the {k} clusters exist: the data has no more distinct {kind}."

@@ -13,34 +13,31 @@ from nearbound.cluster.summary import Summary
 _MOST_SHOWN, _MOST_POINTS, _MOST_PRINTED = 20, 5000, 10
 
 
-def _flattened(summary: Summary, picks: np.ndarray, shown: int) -> tuple[np.ndarray, np.ndarray]:
-    """The picked rows and the shown centres, in the plane in which those centres spread most."""
+def _flattened(summary: Summary, picks: np.ndarray, shown: int) -> np.ndarray:
+    """The picked rows, in the plane in which the shown centres spread most."""
     rows, centres = summary.rows[picks].astype(np.float64), summary.centres[:shown]
-    if centres.shape[1] <= 2 and not scipy.sparse.issparse(rows):
-        if summary.metric == "cosine":  # a direction is drawn among its rows
-            lengths = np.linalg.norm(rows, axis=1)
-            mean_lengths = np.bincount(summary.labels[picks], lengths, shown) / np.bincount(summary.labels[picks])
-            centres = centres * mean_lengths[:, None]
-        axes = np.eye(centres.shape[1], 2)
-        return rows @ axes, centres @ axes
+    if centres.shape[1] <= 2:
+        return rows @ np.eye(centres.shape[1], 2)
     rows = normalize(rows) if summary.metric == "cosine" else rows
     some = rows[:: -(-len(picks) // 32)]
     # Two centres span only a line, so a few rows get a small say.
     middle = centres.mean(axis=0)
     spread = np.vstack([centres - middle, ((some.toarray() if scipy.sparse.issparse(some) else some) - middle) / 1000])
     axes = normalize(np.linalg.eigh(spread @ spread.T)[1][:, :-3:-1].T @ spread).T
-    return rows @ axes, centres @ axes
+    return rows @ axes
 
 
 def _draw_map(axes: Any, summary: Summary, shown: int, axis_names: Sequence[str]) -> None:
     members = np.random.default_rng(0).permutation(np.flatnonzero(summary.labels < shown))
-    picks = np.concatenate([members[:_MOST_POINTS], np.unique(summary.labels, return_index=True)[1][:shown]])
-    (points, centres), colours = _flattened(summary, picks, shown), plots.colours(shown)
+    one_of_each = np.unique(summary.labels[members], return_index=True)[1]
+    picks = members[np.union1d(np.arange(min(len(members), _MOST_POINTS)), one_of_each)]
+    points, labels, colours = _flattened(summary, picks, shown), summary.labels[picks], plots.colours(shown)
     size = np.clip(8000 / len(picks), 3, 24)
-    axes.scatter(*points.T, s=size, c=np.array(colours)[summary.labels[picks]], lw=0, alpha=0.7, rasterized=True)
-    for number, (centre, colour) in enumerate(zip(centres, colours, strict=True)):
+    axes.scatter(*points.T, s=size, c=np.array(colours)[labels], lw=0, alpha=0.7, rasterized=True)
+    for number, colour in enumerate(colours):
+        centre = points[labels == number].mean(axis=0)  # a centre that is a direction can lie far from its rows
         ring = {"boxstyle": "circle,pad=0.2", "facecolor": "white", "edgecolor": colour, "linewidth": 2, "alpha": 0.9}
-        axes.text(*centre, str(number), ha="center", va="center", bbox=ring, weight="bold", fontfamily="DejaVu Sans")
+        axes.text(*centre, str(number), ha="center", va="center", bbox=ring)
     if summary.centres.shape[1] <= 2:
         axes.set(**dict(zip(("xlabel", "ylabel"), map(plots.label, axis_names), strict=False)), title="Rows")
     else:
@@ -51,7 +48,7 @@ def _draw_gaps(axes: Any, summary: Summary, shown: int, names: Sequence[str]) ->
     gaps = np.ma.masked_array(summary.gaps[:shown, :shown], np.eye(shown) * (shown > 1))
     image = axes.imshow(gaps, cmap="Blues_r", aspect="auto")
     axes.set_xticks(range(shown))
-    axes.set_yticks(range(shown), [f"{n}  {plots.label(names[n], 36)}  ({summary.sizes[n]:,})" for n in range(shown)])
+    axes.set_yticks(range(shown), [f"{n}  {plots.label(names[n], 40)}  ({summary.sizes[n]:,})" for n in range(shown)])
     axes.yaxis.tick_right()
     axes.set_title(f"Distances between centres ({summary.metric})")
     if shown > _MOST_PRINTED:

@@ -13,7 +13,9 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from nearbound.cluster.rows import VALUES_AT_ONCE, Rows, column_medians
+from nearbound.index.arrays import as_vectors
 from nearbound.index.functions import search
+from nearbound.index.vectors import require_all_valid
 from nearbound.metrics import find_metric
 from nearbound.metrics.base import Geometry, Metric
 from nearbound.metrics.pairs import LANES
@@ -54,7 +56,7 @@ class Lines(NamedTuple):
 
 
 class Table(NamedTuple):
-    lines: np.ndarray  # (columns, centres padded to whole vectors) float64
+    lines: np.ndarray  # (columns, centres padded to whole vectors) float32 or float64
     sizes: np.ndarray  # (padded centres,) float64: squared norms, or for Manhattan the sums of magnitudes
     power: int  # which names the metric
 
@@ -88,7 +90,7 @@ def _measure_row(code: Code, rows: Any, row: Value, size: Value, table: Any, out
                         value = rows.values[at].to(F64)
                         for n, total in enumerate(sums):
                             (coming + first + n * LANES).prefetch()
-                            centres = (line + first + n * LANES).load(LANES)
+                            centres = (line + first + n * LANES).load(LANES).to(F64)
                             # Under Manhattan, half of what the value takes off the sum of both sizes.
                             shared = (abs(centres) + abs(value) - abs(centres - value)) * 0.5
                             total.value += shared if is_manhattan else centres * value
@@ -120,6 +122,14 @@ def _measure(rows: Any, start: int, stop: int, sizes: Any, table: Any, line: Any
 
 
 @kernel
+def _transpose(centres: Any, start: int, stop: int, table: Any, sizes: Any) -> None:
+    for column in range(np.uint64(start), np.uint64(stop)):
+        for centre in range(np.uint64(len(centres))):
+            table.lines[column, centre] = value = centres[centre, column]
+            sizes[centre] += abs(value) if table.power == 1 else value * value
+
+
+@kernel
 def _add_rows(rows: Any, picks: Any, labels: Any, weights: Any, sums: Any) -> None:
     for n in range(len(picks)):
         total, weight = sums[labels[n]], weights[n]
@@ -136,6 +146,29 @@ def _sizes(rows: Any, squared: bool, out: Any) -> None:
         out[row] = total
 
 
+@kernel
+def _is_tidy(rows: Any, last_seen: Any) -> bool:
+    for row in range(len(rows.starts) - 1):
+        if not 0 <= rows.starts[row] <= rows.starts[row + 1] <= min(len(rows.columns), len(rows.values)):
+            return False
+        for column in rows.columns[rows.starts[row] : rows.starts[row + 1]]:
+            if not 0 <= column < len(last_seen) or last_seen[column] == row + 1:
+                return False
+            last_seen[column] = row + 1
+    return rows.starts[0] == 0 and rows.starts[-1] == len(rows.columns) == len(rows.values)
+
+
+def checked(matrix: Any, metric: Metric, threads: int) -> csr_array:
+    """Valid rows as `SparseRows` takes them. Sorting columns, as `as_vectors` does, takes as long as several rounds."""
+    if matrix.shape[1] <= matrix.data.size and matrix.dtype in ("f4", "f8") and matrix.indices.dtype == np.int32:
+        sizes = abs(matrix.data)
+        usual = sizes.min() > np.float32(1e-37) and sizes.max() < np.float32(1e37)  # NaN fails
+        if usual and _is_tidy(Lines.of(matrix), np.zeros(matrix.shape[1], np.int32)):
+            return csr_array(matrix)
+    require_all_valid(values := as_vectors(matrix, "X"), "X", metric, threads)
+    return values.to_scipy().astype(np.float32 if values.dtype == np.float32 else np.float64, copy=False)
+
+
 class SparseRows(Rows):
     """A CSR matrix of floats, without repeated columns in a row."""
 
@@ -146,6 +179,7 @@ class SparseRows(Rows):
         _sizes(self._lines, self._squared, self._sizes)
         self._scales = self.norms**self._power  # what a cost's rounding error is relative to
         self._table = np.empty((0, 0))
+        self._fits_float32 = self.norms.max() < 1e20 and self.norms.min(where=self.norms > 0, initial=1) > 1e-20
 
     def take(self, picks: np.ndarray) -> np.ndarray:
         return self.matrix[picks].astype(np.float64).toarray()
@@ -175,15 +209,15 @@ class SparseRows(Rows):
 
         run_jobs(add, threads, threads)
 
-    def _measure(self, lines: Lines, centres: np.ndarray, labels: np.ndarray, out: np.ndarray) -> None:
+    def _measure(self, lines: Lines, centres: np.ndarray, labels: np.ndarray, out: np.ndarray, dtype: type) -> None:
         k, dim = centres.shape
-        if self._table.shape != (shape := (dim, k + -k % LANES)):
-            self._table = aligned_zeros(shape, np.float64)
+        if self._table.shape != (shape := (dim, k + -k % LANES)) or self._table.dtype != dtype:
+            self._table = aligned_zeros(shape, dtype)
         table = Table(self._table, np.zeros(shape[1]), self._power)
 
         def transpose(part: slice) -> np.ndarray:
-            table.lines[part, :k] = (block := centres[:, part]).T
-            return np.einsum("ij,ij->i", block, block) if self._squared else abs(block).sum(axis=1)
+            _transpose(frozen(centres), part.start, part.stop, table, sizes := np.zeros(k))
+            return sizes
 
         def measure(part: slice) -> None:
             _measure(lines, part.start, part.stop, self._sizes, table, np.empty(k + LANES), labels, out)
@@ -193,8 +227,9 @@ class SparseRows(Rows):
 
     def _nearest(self, centres: np.ndarray, exact: bool) -> tuple[np.ndarray, np.ndarray]:
         labels, (least, second) = np.empty(self.count, np.int32), (out := np.empty((2, self.count)))
-        self._measure(self._lines, centres, labels, out)
-        doubted = second < 1e-9 * self._scales
+        rough = self._fits_float32 and not exact  # half the table is half the wait for memory
+        self._measure(self._lines, centres, labels, out, np.float32 if rough else np.float64)
+        doubted = second < (1e-3 if rough else 1e-9) * self._scales
         if exact:
             doubted |= (least < 1e-6 * self._scales) | (second <= least * (1 + 1e-6))
         if len(rows := np.flatnonzero(doubted)):
@@ -212,8 +247,8 @@ class SparseRows(Rows):
     def costs_from(self, picks: np.ndarray, ceilings: np.ndarray) -> np.ndarray:
         picked, costs = self.matrix[picks], np.empty((len(picks), self.count))
         used = np.union1d(picked.indices, 0)
-        centres = picked[:, used].astype(np.float64).toarray()
-        self._measure(Lines.of(self.matrix[:, used]), centres, np.empty(0, np.int32), costs)
+        centres = picked[:, used].astype(np.float64).toarray(order="C")
+        self._measure(Lines.of(self.matrix[:, used]), centres, np.empty(0, np.int32), costs, np.float64)
         return np.where(costs < 1e-13 * self._scales, 0, costs)
 
     def medians(self, members: np.ndarray, weights: np.ndarray) -> np.ndarray:

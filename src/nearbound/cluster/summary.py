@@ -1,6 +1,8 @@
 """What a person wants to know about fitted clusters: their sizes, what stands for each, and how far apart they are."""
 
+import re
 import unicodedata
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +13,9 @@ from sklearn.preprocessing import normalize
 from nearbound.cluster.kmeans import KMeans
 from nearbound.index.functions import pairwise, search
 
-_TOGETHER = 0.7  # the least share of their rows in which two pieces of one word both occur
+_SCRIPT_RUN = re.compile("[가-힣]+|[ァ-ヺー]+|[々一-鿿]+")  # Hangul, Katakana or Han
+_TEXTS_READ, _CHARACTERS_READ, _LONGEST_WORD = 400, 2000, 10
+_USUAL = 0.3  # the share of a term's occurrences that one word must have
 
 
 @dataclass(frozen=True)
@@ -36,49 +40,46 @@ class Summary:
         gaps = pairwise(as_rows, metric=metric, threads=threads)
         return cls(rows, metric, centres, labels, distances, np.bincount(labels), gaps)
 
-    def _members(self) -> list[np.ndarray]:
+    def members(self) -> list[np.ndarray]:
         """Each cluster's rows, nearest first."""
         return np.split(np.lexsort((self.distances, self.labels)), np.cumsum(self.sizes)[:-1])
-
-    def nearest_rows(self, count: int) -> list[np.ndarray]:
-        return [members[:count] for members in self._members()]
 
     def nearest_clusters(self) -> np.ndarray:
         """For each cluster, the other one whose centre is nearest. A lone cluster gets itself."""
         return np.where(np.eye(len(self.gaps), dtype=bool), np.inf, self.gaps).argmin(axis=1)
 
-    def top_terms(self, terms: np.ndarray, count: int) -> list[list[str]]:
-        """The terms whose mean weight is farthest above that in all rows, which leaves out the common words."""
-        units, found = normalize(self.rows), []
-        usual = np.asarray(units.mean(axis=0)).ravel() * (len(self.sizes) > 1)
-        for members in self._members():
-            own = units[members]
-            excess = np.asarray(own.mean(axis=0)).ravel() - usual
-            above = np.flatnonzero(excess > 0)
-            best = above[np.argsort(-excess[above], kind="stable")[: 16 * count]]
-            found.append(_as_words(list(terms[best]), own[:, best] != 0)[:count])
-        return found
 
+def top_terms(clusters: list[np.ndarray], weights: Any, terms: np.ndarray, texts: Any, count: int) -> list[list[str]]:
+    """For each cluster's rows, the words whose mean weight is farthest above that in all rows, so not the common ones.
 
-def _is_cjk(term: str) -> bool:
-    return unicodedata.east_asian_width(term[0]) == "W"
-
-
-def _as_words(terms: list[str], present: Any) -> list[str]:
-    """Join the character pairs of Korean, Japanese and Chinese that overlap and occur together, as 대통 and 통령 do.
-
-    `present` is (rows, terms), and the terms are in order of merit.
+    `weights` is the sparse (rows, terms) matrix of the `texts`, which are an Arrow array.
     """
-    both = (present.T.astype(np.float64) @ present).toarray()
-    together = both >= _TOGETHER * np.maximum.outer(both.diagonal(), both.diagonal())
-    pairs = [n for n, term in enumerate(terms) if len(term) == 2 and _is_cjk(term)]
+    units, found = normalize(weights), []
+    usual = np.asarray(units.mean(axis=0)).ravel() * (len(clusters) > 1)
+    for members in clusters:
+        excess = np.asarray(units[members].mean(axis=0)).ravel() - usual
+        above = np.flatnonzero(excess > 0)
+        best = list(terms[above[np.argsort(-excess[above], kind="stable")[: 40 * count]]])
+        if any(map(_SCRIPT_RUN.match, best)):
+            some = texts.take(members[:: -(-len(members) // _TEXTS_READ)]).to_pylist()
+            best = _as_words(best, " ".join(text[:_CHARACTERS_READ] for text in some), count) or best
+        found.append(best[:count])
+    return found
+
+
+def _as_words(terms: list[str], text: str, count: int) -> list[str]:
+    """Korean, Japanese and Chinese terms are one or two characters. Each becomes the word that it is mostly part of."""
+    runs = Counter(_SCRIPT_RUN.findall(unicodedata.normalize("NFKC", text))).most_common()
     words: list[str] = []
-    for number, word in enumerate(terms):
-        if _is_cjk(word) and (any(word in other for other in words) or (len(word) == 1 and pairs)):
-            continue  # single characters say little where there are pairs
-        others = [terms[n] for n in pairs if n != number and together[number, n]] if number in pairs else []
-        while piece := next((other for other in others if word[-1] == other[0] or other[1] == word[0]), None):
-            others.remove(piece)
-            word = word + piece[1] if word[-1] == piece[0] else piece[0] + word
-        words.append(word)
+    for term in terms:
+        if len(term) <= 2 and unicodedata.east_asian_width(term[0]) == "W":
+            holders = [(run, times) for run, times in runs if term in run]
+            if not holders or any(term in word for word in words):
+                continue  # one that spans two scripts, or is in Hiragana, is mostly grammar
+            if holders[0][1] >= _USUAL * sum(times for _, times in holders) and len(holders[0][0]) <= _LONGEST_WORD:
+                term = holders[0][0]
+            elif len(term) == 1:
+                continue
+        if len(words := [*words, term]) == count:
+            break
     return words
