@@ -85,6 +85,7 @@ def test_texts(cli):
     Path("lines.txt").write_text("red apple\nred cherry\nblue sea\nblue sky\n", "utf-8")
     reduced = cli("reduce lines.txt --lines -m svd -n 2")[["truncatedsvd0", "truncatedsvd1"]].to_numpy()
     assert nearbound.Index(reduced).similar(k=1).ids.ravel().tolist() == [1, 0, 3, 2]
+    assert_allclose(cli("reduce lines.txt --lines -m lda -n 2")[["lda0", "lda1"]].sum(axis=1), 1, rtol=1e-6)
     assert "its own words" in cli("reduce lines.txt --lines -m svd -n 2 --save svd.nearbound", fails=True)
 
 

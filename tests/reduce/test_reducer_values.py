@@ -82,6 +82,16 @@ def test_pca_in_batches_by_share_and_cut_short():
     assert reduce.PCA(0.95).fit(rows).n_components_ == decomposition.PCA(0.95).fit(rows).n_components_
 
 
+def test_wide_pca_of_few_rows_and_of_many():
+    noise = np.random.default_rng(0).normal(size=(20, 600))
+    pca = reduce.PCA().fit(noise)
+    assert_allclose(pca.components_ @ pca.components_.T, np.eye(20), atol=1e-12)
+    assert_allclose(pdist(pca.transform(noise)), pdist(noise))
+    rows = falling(1030, 4130).astype(np.float32)
+    wanted = decomposition.PCA(3, random_state=1).fit_transform(rows)
+    assert_allclose(reduce.PCA(3).fit_transform(rows + 2), wanted, atol=1e-3)
+
+
 def test_constant_columns_that_leave_too_little():
     rows = np.column_stack([falling(50, 2), np.full(50, 0.1)])
     assert_allclose(reduce.PCA(3).fit_transform(rows)[:, 2], 0, atol=1e-12)

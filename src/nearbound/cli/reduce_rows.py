@@ -22,11 +22,12 @@ from nearbound.files.streams import STREAMED, Stream, can_stream
 from nearbound.files.template import Template
 from nearbound.files.vectors import read_vectors
 from nearbound.runtime.progress import report, reporting
+from nearbound.runtime.threads import thread_count
 from nearbound.transforms.maps.base import is_sparse
 
 _STREAMED_FROM = 2**27  # bytes in a file
 _VALUES_AT_ONCE = 2**24
-_SHOWN_COLUMNS, _SHOWN_ROWS = 8, 20
+_SHOWN_COLUMNS, _SHOWN_ROWS = 5, 20
 
 
 class Batch(NamedTuple):
@@ -115,6 +116,22 @@ def _is_streamed(path: Path) -> bool:
     return can_stream(path) and path.stat().st_size >= _STREAMED_FROM
 
 
+def _term_rows(texts: Any, metric: str | None, threads: int | None) -> tuple[Any, Any]:
+    from scipy.sparse import csr_array
+
+    from nearbound.text.strings import as_strings
+    from nearbound.text.terms.counts import Counts
+    from nearbound.text.terms.weights import term_matrix
+
+    if metric:
+        return term_matrix(texts, metric=metric, threads=threads)
+    found = Counts.of_texts(as_strings(texts), None, thread_count(threads))
+    if found.terms is None or not len(found.terms):
+        raise ValueError("The texts hold no words.")
+    counts = csr_array((found.counts, found.columns, found.starts), (len(found), len(found.terms)), np.float32)
+    return counts, found.terms.to_pylist()
+
+
 def read(
     path: Path,
     text: TextInput,
@@ -122,20 +139,22 @@ def read(
     reading: Reading,
     labels: str | None,
     like: Template | None,
-    weighting: dict[str, Any],
+    metric: str | None,
+    threads: int | None,
 ) -> Rows:
-    """`like` says how the file that a saved reducer was fitted on was read."""
+    """`like` says how the file that a saved reducer was fitted on was read.
+
+    Texts become TF-IDF rows for the `metric`, or without one, counts.
+    """
     if saved.is_saved(path):
         if (columns, text) != (Columns(), TextInput()):
             raise ValueError(f"{path} is a saved index, whose columns were chosen when it was built.")
-        return _read_saved(path, weighting["threads"])
+        return _read_saved(path, threads)
     known, source = [labels] if labels else [], reading.source(path)
     streams = text == TextInput() and _is_streamed(path)  # asked first, as telling texts from vectors reads a table
     if not streams and text.applies(path, columns, reading):
-        from nearbound.text.terms.weights import term_matrix
-
         texts = text.read(path, columns, reading, *known, metadata=inputs.NO_COLUMNS)
-        matrix, terms = term_matrix(texts.texts, **weighting)
+        matrix, terms = _term_rows(texts.texts, metric, threads)
         return Rows(Batch(matrix, texts.ids, texts.metadata), terms=terms)
     choice = columns.choice(*known)
     if not streams:

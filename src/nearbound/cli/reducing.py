@@ -1,6 +1,7 @@
 """Carries out `reduce`: checks the options, fits or chooses a reducer, and applies it."""
 
 import json
+import sys
 import warnings
 from collections.abc import Iterator
 from dataclasses import asdict, replace
@@ -28,6 +29,7 @@ from nearbound.reduce.base import Unlearned
 from nearbound.runtime.progress import report, reporting
 
 _SAMPLED_VALUES = 2**27  # of a streamed file, for a method that needs its rows in memory
+_SHORT_NAMES = {"dimensions": "dims", "bytes_per_row": "bytes", "reranked_recall": "reranked"}
 
 
 def _configured(plan: Plan) -> Any:
@@ -210,8 +212,8 @@ def run(
     _check(outputs, [file, *filter(None, [plan.using])], reducer)
     like = Template(**json.loads(reducer.table_)) if hasattr(reducer, "table_") else None
     with progress_bars(), warnings.catch_warnings(record=True) as caught:
-        weighting = {"metric": "euclidean" if isinstance(reducer, reduce.LDA) else metric, "threads": plan.threads}
-        rows = reduce_rows.read(file, text, columns, reading, plan.labels, like, weighting)
+        weighted_for = None if isinstance(reducer, reduce.LDA) else metric
+        rows = reduce_rows.read(file, text, columns, reading, plan.labels, like, weighted_for, plan.threads)
         _require_fit(reducer, rows, file, plan, outputs)
         own = {"metric": metric, "p": scoring.p} if scoring.metric or rows.index is None else rows.index.describe()
         scoring, labels = replace(scoring, metric=own["metric"], p=own.get("p")), rows.labels(plan.labels)
@@ -233,6 +235,10 @@ def run(
         with progress_bars():
             reduce_rows.write_index(rows, index, outputs.output, file)
     elif table is not None and not outputs.output:
-        results.deliver(table.to_reader(), len(table), None)
+        if not sys.stdout.isatty():
+            results.deliver(table.to_reader(), len(table), None)
+        elif plan.keep is not None:  # one score has been told in full already
+            short = table.rename_columns([_SHORT_NAMES.get(name, name) for name in table.column_names])
+            results.deliver(short.to_reader(), len(table), None)
     elif outputs.output or not outputs.save:
         _write(reducer, rows, outputs.output)

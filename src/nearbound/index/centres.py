@@ -30,11 +30,10 @@ class Centres(Map):
         require_finite(rows, name, threads)
         out = np.zeros((rows.shape[0], len(self.centres)), self.dtype)
         layout, step = as_csr if self.sparse else as_floats, 16 * VALUES_AT_ONCE // max(self.shape[self.sparse :]) + 1
-        centres = layout(self.centres)
         for start in range(0, len(out), step):
             some, target = layout(rows[start : start + step]), out[start : start + step]
             if self.output == "bool":
-                np.put_along_axis(target, search(some, centres, 1, self.metric, threads=threads).ids, True, axis=1)
+                np.put_along_axis(target, search(some, self.centres, 1, self.metric, threads=threads).ids, True, axis=1)
             else:
-                target[:] = pairwise(some, centres, self.metric, threads=threads)
+                target[:] = pairwise(some, self.centres, self.metric, threads=threads)
         return out

@@ -13,20 +13,31 @@ from nearbound.reduce.base import Transformer, linear_map, small_algebra
 from nearbound.runtime.jit import frozen
 from nearbound.runtime.progress import reporting
 from nearbound.transforms.linear import spectrum
-from nearbound.transforms.maps.base import Map, as_floats, float_type, is_sparse, require_finite
+from nearbound.transforms.maps.base import Map, as_floats, chunks, float_type, is_sparse, require_finite
 from nearbound.transforms.maps.moments import Moments, mean_of
 
 WIDEST_SCATTER = 4096  # columns; past this, solving takes many seconds that Ctrl-C cannot cut short
-_WIDEST_SPARSE_SCATTER = 1024
+_WIDEST_SPARSE_SCATTER = _MOST_GRAM_ROWS = 1024
 
 
 def _with_fixed_signs(axes: np.ndarray) -> np.ndarray:
     """Each column's largest entry is made positive, as scikit-learn does."""
-    return axes * np.where(axes[np.abs(axes).argmax(axis=0), np.arange(axes.shape[1])] < 0, -1, 1)
+    peaks = axes[np.abs(axes).argmax(axis=0), np.arange(axes.shape[1])]
+    return axes * np.copysign(axes.dtype.type(1), peaks)
+
+
+def _exact_svd(rows: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The singular values and right vectors, through the rows' products with each other where the rows are few."""
+    if len(rows) > _MOST_GRAM_ROWS:
+        return np.linalg.svd(rows, full_matrices=False)[1:]
+    blocks = (rows[:, part].astype(np.float64) for part in chunks(rows.T))
+    squares, mixes = spectrum(sum(block @ block.T for block in blocks), count)
+    axes = np.vstack([rows[:, part].T @ mixes for part in chunks(rows.T)])
+    return np.sqrt(np.maximum(squares, 0)), np.linalg.qr(axes)[0].T  # which also gives flat directions an axis
 
 
 class _Axes(Transformer):
-    """Tall data goes through its scatter matrix in one pass, and wide data through a randomised SVD."""
+    """Tall data goes through its scatter matrix in one pass. Data that is both wide and long needs an iterative SVD."""
 
     _checks_values = True
     _centres: ClassVar[bool]
@@ -95,8 +106,8 @@ class _Axes(Transformer):
         from sklearn.preprocessing import normalize
         from sklearn.utils.extmath import randomized_svd
 
-        exact = count > 0.8 * min(X.shape)
-        if exact:
+        exact = count > 0.8 * min(X.shape) or (X.shape[0] <= _MOST_GRAM_ROWS and not is_sparse(X))
+        if exact and is_sparse(X):
             self._require_room(*X.shape)
         rows = X.astype(float_type(X.dtype), copy=False) if is_sparse(X) and not exact else as_floats(X)
         rows = normalize(rows) if self.normalize else rows
@@ -110,7 +121,7 @@ class _Axes(Transformer):
             spread = np.einsum("ij,ij->j", rows, rows, dtype=np.float64)
         self._require_spread(spread)
         if exact:
-            _, values, axes = np.linalg.svd(rows, full_matrices=False)
+            values, axes = _exact_svd(rows, count)
         elif sparse and self._centres:  # centring would fill in the zeros, so it is done inside each product
             shift = centre.astype(rows.dtype)
             products = {"matvec": lambda v: rows @ v - shift @ v, "rmatvec": lambda u: rows.T @ u - shift * u.sum()}
@@ -147,7 +158,8 @@ class _Axes(Transformer):
         self.n_samples_, self.mean_ = count, mean if self._centres else np.zeros_like(mean)
         self.explained_variance_ = squares / (count - self._centres)
         self.explained_variance_ratio_ = squares / spread.sum()
-        return linear_map(X, _with_fixed_signs(axes) / self._scales(), self.mean_ if self._centres else None)
+        weights = _with_fixed_signs(axes) / self._scales() if self.whiten else _with_fixed_signs(axes)
+        return linear_map(X, weights, self.mean_ if self._centres else None)
 
     def _scales(self) -> Any:
         return np.sqrt(self.explained_variance_) if self.whiten else np.float32(1)

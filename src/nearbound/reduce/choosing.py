@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
+import numpy as np
 from sklearn.base import clone
 
 from nearbound.reduce.axes import PCA, TruncatedSVD
@@ -171,7 +172,10 @@ def choose(
         raise ValueError("A Trial has its own labels and options. Give them when you make it.")
     trial = vectors if isinstance(vectors, Trial) else Trial(vectors, labels, **options)
     families = [Sizes(trial, method) for method in (usual_methods(trial) if methods is None else methods)]
-    return choose_among(families, trial, float(keep), rerank)
+    choice, names = choose_among(families, trial, float(keep), rerank), list(getattr(vectors, "columns", ()))
+    if len(names) == trial.stored.shape[1] and all(isinstance(name, str) for name in names):
+        choice.reducer.feature_names_in_ = np.array(names, object)  # as if it had been fitted on the data frame
+    return choice
 
 
 def choose_among(families: list[Sizes], trial: Trial, keep: float, rerank: bool) -> Choice:
