@@ -47,6 +47,7 @@ class Rows:
     template: Template | None = None  # of a file of vectors
     terms: Any = None  # the columns' names, where the rows stand for texts
     index: Any = None  # the saved index that they came from
+    texts: Any = None  # that they stand for
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -154,8 +155,13 @@ def read(
     streams = text == TextInput() and _is_streamed(path)  # asked first, as telling texts from vectors reads a table
     if not streams and text.applies(path, columns, reading):
         texts = text.read(path, columns, reading, *known, metadata=inputs.NO_COLUMNS)
+<<<<<<< ours
         matrix, terms = _term_rows(texts.texts, metric, threads)
         return Rows(Batch(matrix, texts.ids, texts.metadata), terms=terms)
+=======
+        matrix, terms = term_matrix(texts.texts, **weighting)
+        return Rows(Batch(matrix, texts.ids, texts.metadata), terms=terms, texts=texts.texts)
+>>>>>>> theirs
     choice = columns.choice(*known)
     if not streams:
         found = read_vectors(source, choice, like, metadata=inputs.NO_COLUMNS)
