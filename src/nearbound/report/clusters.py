@@ -67,6 +67,7 @@ def section(study: Study) -> Section:
                 va="center",
                 bbox=ring,
                 fontfamily="DejaVu Sans",
+                in_layout=False,
             )
     if study.terms is None:
         kind, tops = "nearest rows", [[few.name(row) for row in rows] for rows in summary.nearest_rows(3)]
