@@ -66,7 +66,7 @@ def suite_text(suite: str, rows: dict[str, Row], stored: dict[str, dict]) -> str
                 processors = "; ".join(sorted({entry["machine"]["processor"] for entry in section.values()}))
                 parts += [
                     f"### {row.title} ({instructions})",
-                    f"{row.run.__doc__} Row `{key}`, on {processors}.",
+                    f"{' '.join((row.run.__doc__ or '').split())} Row `{key}`, on {processors}.",
                     markdown((cells(*line) for line in found), HEADER),
                 ]
     return "\n\n".join(parts)

@@ -4,26 +4,46 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from nearbound import bounds, reduce
+    from nearbound.cluster.kmeans import KMeans
+    from nearbound.index.duplicates import Duplicates
     from nearbound.index.functions import distance, pairwise, search
     from nearbound.index.index import Index
     from nearbound.index.neighbors import Items, Neighbors
     from nearbound.loading import load
+    from nearbound.recommend.recommender import Recommender
     from nearbound.streaming.building import build
+    from nearbound.text.documents import DocumentIndex
 
-__all__ = ["Index", "Items", "Neighbors", "build", "distance", "load", "pairwise", "search"]
+__all__ = [
+    "DocumentIndex",
+    "Duplicates",
+    "Index",
+    "Items",
+    "KMeans",
+    "Neighbors",
+    "Recommender",
+    "bounds",
+    "build",
+    "distance",
+    "load",
+    "pairwise",
+    "reduce",
+    "search",
+]
 
 # Importing NumPy and Numba takes half a second, which `nearbound --help` should not wait for.
 _HOMES = {
-    "Index": "index.index",
     "DocumentIndex": "text.documents",
-    "KMeans": "cluster.kmeans",
-    "Recommender": "recommend.recommender",
     "Duplicates": "index.duplicates",
+    "Index": "index.index",
     "Items": "index.neighbors",
-    "build": "streaming.building",
-    "load": "loading",
+    "KMeans": "cluster.kmeans",
     "Neighbors": "index.neighbors",
+    "Recommender": "recommend.recommender",
+    "build": "streaming.building",
     "distance": "index.functions",
+    "load": "loading",
     "pairwise": "index.functions",
     "search": "index.functions",
 }

@@ -5,7 +5,6 @@ import io
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from importlib.util import find_spec
 
 import typer
 
@@ -14,7 +13,7 @@ from nearbound.cli.terminal import note
 
 # Plain help, because loading Rich for it would double the time that --help takes.
 app = typer.Typer(
-    help="Find the nearest neighbours of vectors, exactly and fast.",
+    help="Find what is similar among vectors, documents and items.",
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,
@@ -28,8 +27,7 @@ _COMMANDS = {
     **{name: name for name in ("recommend", "dedup", "cluster", "reduce", "report", "serve")},
 }
 for _name, _module in _COMMANDS.items():
-    if find_spec(f"nearbound.cli.{_module}"):
-        app.command(no_args_is_help=True)(with_groups(getattr(import_module(f"nearbound.cli.{_module}"), _name)))
+    app.command(no_args_is_help=True)(with_groups(getattr(import_module(f"nearbound.cli.{_module}"), _name)))
 
 
 def _show_version(asked: bool) -> None:
