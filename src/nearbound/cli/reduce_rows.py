@@ -155,13 +155,8 @@ def read(
     streams = text == TextInput() and _is_streamed(path)  # asked first, as telling texts from vectors reads a table
     if not streams and text.applies(path, columns, reading):
         texts = text.read(path, columns, reading, *known, metadata=inputs.NO_COLUMNS)
-<<<<<<< ours
         matrix, terms = _term_rows(texts.texts, metric, threads)
-        return Rows(Batch(matrix, texts.ids, texts.metadata), terms=terms)
-=======
-        matrix, terms = term_matrix(texts.texts, **weighting)
         return Rows(Batch(matrix, texts.ids, texts.metadata), terms=terms, texts=texts.texts)
->>>>>>> theirs
     choice = columns.choice(*known)
     if not streams:
         found = read_vectors(source, choice, like, metadata=inputs.NO_COLUMNS)
