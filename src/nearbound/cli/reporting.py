@@ -44,8 +44,8 @@ def run(file: Path, options: Options, text: TextInput, columns: Columns, reading
     check_writable(output, [file])
     find_metric(options.metric or "cosine")  # before any long read
     with progress_bars():
-        weighting = {"metric": "euclidean", "threads": options.threads}  # keeps the lengths, which cosine ignores
-        rows = reduce_rows.read(file, text, columns, reading, options.labels, None, weighting)
+        # Texts keep their lengths, which cosine ignores and the other metrics need.
+        rows = reduce_rows.read(file, text, columns, reading, options.labels, None, "euclidean", options.threads)
         made = _measured(rows, options, file.resolve().name)
     with writing(output):
         made.save(output)
