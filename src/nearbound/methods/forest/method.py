@@ -44,7 +44,8 @@ class _Query(NamedTuple):
 def _search(state: Any, query: int, collector: Any) -> None:
     search, measure, hidden, budget = state
     found, k = search.found, collector.rows.shape[1]
-    count = gather(search, query, budget, 2 * k)
+    # Unlike Annoy's search_k, repeats do not count: in a dense clump every tree gives the same few rows.
+    count = gather(search, query, 0, max(budget, 2 * k))
     if len(hidden):
         count, gathered = 0, count
         for n in range(gathered):
@@ -92,7 +93,7 @@ class Forest(Method):
     trees: Trees
     space: Space
     byte_rows: ByteRows  # empty under a metric that they cannot bound
-    effort: float = 1000.0  # rows to take from the leaves, repeats included
+    effort: float = 1000.0  # distinct rows to take from the leaves
     work: Work = UNCALIBRATED
     hidden: np.ndarray = field(default_factory=lambda: np.empty(0, bool))
 
@@ -148,7 +149,9 @@ class Forest(Method):
         _search_batch(state, collector)
         collector.distances[collector.counts < collector.k] = np.inf  # only where calibration hides rows
         counts, dim = state.search.counters / len(queries), self.values.dim
-        walking = counts[SPLITS] * (40 + 4 * dim * NANOSECONDS_FOR_A_BYTE) + counts[LEAVES] * 30 + self.effort
+        walking = counts[SPLITS] * (40 + 4 * dim * NANOSECONDS_FOR_A_BYTE) + counts[LEAVES] * (
+            30 + self.trees.layout.leaf
+        )
         bounding = counts[FOUND] * (4 + dim * NANOSECONDS_FOR_A_BYTE) if len(self.byte_rows.bytes) else 0
         return Work(300 + walking + bounding + rerank_work(self.values, self.metric, counts[MEASURED]))
 
