@@ -6,7 +6,7 @@ import numpy as np
 from numba import types
 
 from nearbound.methods.inverted.keys import ANGLE, AREA, GROUP, TILE, KeyOf, each_form
-from nearbound.runtime.lanes import F32, I16, I32, Code, Pointer, Value, Variable, emitted, joined
+from nearbound.runtime.lanes import BIT, F32, I16, I32, Code, Pointer, Value, Variable, emitted, joined
 from nearbound.stores.sparse.lookup import as_long_as
 
 _GROUPS = range(0, TILE, GROUP)
@@ -66,11 +66,10 @@ def write_keys(code: Code, search: Any, square: Value, strips: Value, first: Val
     """
     postings, rule, allowed, _, space = search
     _bound_strips(code, postings, space, strips * (limit < 0).to(strips.element), first, tiles)
-    bits = code.constant(1, I16, GROUP) << code.counting(I16, GROUP)
 
     def convert(key_of: KeyOf, scores: Value, at: Value, least: Variable) -> None:
-        shown = allowed.view(I16)[(first + at) // GROUP] & bits
-        keys = shown.equals(0).choose(np.nan, key_of(scores, first + at))
+        shown = allowed.view(I16)[(first + at) // GROUP].spread(1).view(BIT)
+        keys = shown.choose(key_of(scores, first + at), np.nan)
         (space.keys + at).store(keys)
         least.value = least.value.at_most(keys)
 

@@ -24,7 +24,7 @@ from nearbound.stores.sparse.values import SparseValues
 
 ROOM = 256  # rows in one call
 _FEWEST_SLOTS, _SLOTS_FOR_A_VALUE, _CACHED_SLOTS = 2048, 16, 2**16
-_SHORT_QUERY = 24  # values
+_SHORT_QUERY = 12  # values
 _MOST_TOTALS = 4  # that one metric asks for
 _CANCELS_BELOW = 1 / 16  # of the query's own total
 
@@ -153,11 +153,12 @@ class _SparsePairs:
         code, given, (first, last), total = self.code, self.given, self.span, Variable(self._zero(1))
         is_short = given.spans[1] - given.spans[0] <= ((last - first) >> 2).at_most(_SHORT_QUERY)
         with code.when(is_short), code.loop(given.spans[0], given.spans[1]) as place:
-            column, at, size = given.query_columns[place], Variable(first), Variable(last - first)
-            with as_long_as(code, lambda: size.value > 1):
-                half = size.value >> 1
-                at.value += half * (given.columns[at.value + half] <= column).to(I64)
-                size.value -= half
+            column, at = given.query_columns[place], Variable(first)
+            with code.loop(0, last - first, 16) as offset:  # counts the columns before it, with no branch to mispredict
+                held, left = given.columns + first + offset, last - first - offset
+                before = (held.load(16, left) < column) & (code.counting(I32, 16) < left.to(I32))
+                at.value += before.mask().apply("ctpop")
+            at.value = at.value.at_most(last - 1)
             q = given.columns[at.value].equals(column).choose(given.query_data[place], 0)
             total.value += self._stored(at.value) * q
         with code.when(is_short ^ 1):
@@ -195,7 +196,7 @@ _ARGUMENTS = {
     **{"slots": _INTS, "size": types.int64, "table": _FLOATS, "totals": _FLOATS},
     **{"picks": _INTS, "count": types.int64, "out": _FLOATS},
 }
-_LEAD = 2  # rows that are fetched ahead
+_LEAD = 4  # rows that are fetched ahead
 
 
 @cache
@@ -214,10 +215,13 @@ def _routine(metric: Metric, dtype: str, lanes: int) -> int:
             metric.emit(_SparsePairs(code, element, given, lanes, None))  # type: ignore[arg-type]
         with code.loop(0, given.count) as place:
             if lanes == 1:  # the rows are scattered in memory
-                first, last = span((place + _LEAD).at_most(given.count - 1))
-                with code.loop(first, last.at_most(first + 128), 8) as at:
-                    (given.columns + at).prefetch()
-                    (given.data + at * np.dtype(dtype).itemsize).prefetch()
+                ahead = (place + _LEAD + 1).at_most(given.count)
+                with code.loop(place.equals(0).choose(place, place + _LEAD), ahead) as coming:
+                    first, last = span(coming)
+                    with code.loop(first, last.at_most(first + 256), 16) as at:
+                        (given.columns + at).prefetch()
+                    with code.loop(first, last.at_most(first + 16), 8) as at:
+                        (given.data + at * np.dtype(dtype).itemsize).prefetch()
             distances = metric.emit(_SparsePairs(code, element, given, lanes, span(place)))  # type: ignore[arg-type]
             (given.out + place * lanes).store(distances)
 
