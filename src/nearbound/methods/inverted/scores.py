@@ -6,6 +6,7 @@ import numpy as np
 from numba import types
 
 from nearbound.methods.inverted.keys import ANGLE, AREA, GROUP, TILE, KeyOf, each_form
+from nearbound.runtime.jit import inner
 from nearbound.runtime.lanes import BIT, F32, I16, I32, Code, Pointer, Value, Variable, emitted, joined
 from nearbound.stores.sparse.lookup import as_long_as
 
@@ -33,6 +34,25 @@ def add_lists(code: Code, postings: Any, space: Any, lists: Value, first: Value,
         space.cursors[2 * n] = at.value
         total.value += at.value - start
     return total.value
+
+
+@inner
+def gather_touched(postings: Any, allowed: Any, space: Any, lists: int) -> int:
+    """Write the keys of just the allowed rows in the lists side by side, and return how many. The lists are used up."""
+    count, scores = np.uint64(0), space.scores
+    for first in range(0, 8 * len(allowed), len(scores)):
+        for n in range(lists):
+            space.marks[n] = space.cursors[n, 0]
+        add_lists(postings, space, lists, first, min(first + len(scores), 8 * len(allowed)))
+        for n in range(lists):
+            for at in range(np.uint64(space.marks[n]), np.uint64(space.cursors[n, 0])):
+                row = np.uint32(postings.rows[at])
+                score, scores[np.uint64(row - first)] = scores[np.uint64(row - first)], 0  # so a row counts once
+                space.keys[count], space.touched[count] = -score, row
+                count += np.uint64((score > 0) & allowed[row >> np.uint32(3)] >> (row & np.uint32(7)))
+    for at in range(np.int64(count), np.int64(count) + TILE - 1 & -TILE):
+        space.keys[at] = np.nan
+    return np.int64(count)
 
 
 def _bound_strips(code: Code, postings: Any, space: Any, strips: Value, first: Value, tiles: Value) -> None:

@@ -12,7 +12,7 @@ from numba import types
 from nearbound.collectors import Nearest, Within, offer, threshold
 from nearbound.methods.inverted.keys import ANGLE, AREA, TILE, key_limit, lifted, query_unit, spare_weight
 from nearbound.methods.inverted.postings import STRIP_ERROR, TINY
-from nearbound.methods.inverted.scores import add_lists, write_keys
+from nearbound.methods.inverted.scores import add_lists, gather_touched, write_keys
 from nearbound.methods.inverted.shortcut import (
     BATCH,
     choose_short_lists,
@@ -27,12 +27,16 @@ from nearbound.stores.sparse.measure import ROOM, scatter
 
 BLOCK = 2**15  # rows
 _BELOW_ZERO = np.float32(-(2.0**-126))
+_SURELY_NEARER = np.float32(-1e-6)  # a key that no rounding makes as far as a row that shares nothing
+_FEW_TOUCHED = 16  # with fewer entries than one for this many rows, revisiting them beats a pass over all
 
 
 class VisitSpace(NamedTuple):
     scores: np.ndarray  # (BLOCK,) float32: zeros between blocks
     keys: np.ndarray  # (BLOCK,) float32
     least: np.ndarray  # (tiles in a block + 64,) float32
+    touched: np.ndarray  # (BLOCK,) int32: the row of each key, where only rows in the lists have one
+    marks: np.ndarray  # (lists,) int64: earlier cursors
     cursors: np.ndarray  # (lists, 2) int64: the next and last entry of each of the query's lists
     list_weights: np.ndarray  # (lists,) float32
     kept: np.ndarray  # (lists,) int32: those that the shortcut follows
@@ -46,6 +50,8 @@ class VisitSpace(NamedTuple):
             aligned_zeros(min(places, BLOCK), np.float32),
             aligned_zeros(min(places, BLOCK), np.float32),
             np.empty(BLOCK // TILE + 64, np.float32),
+            np.empty(min(places, BLOCK), np.int32),
+            np.empty(lists, np.int64),
             np.empty((lists, 2), np.int64),
             np.empty(lists, np.float32),
             np.empty(lists, np.int32),
@@ -141,7 +147,10 @@ def _weigh(search: Any, query: int, square: float) -> tuple[int, int, bool]:
 
 @inner
 def _sweep(search: Any, query: int, square: float, first: int, tiles: int, low: Any, high: Any, collector: Any) -> int:
-    """Measure the block's rows with keys above `low` and up to `high`, while they can matter. Returns how many."""
+    """Measure the block's rows with keys above `low` and up to `high`, while they can matter. Returns how many.
+
+    The keys are those of the rows from `first` on, or if that is -1, of `space.touched`.
+    """
     postings, rule, _, measure, space = search
     count = measured = 0
     for start in range(0, tiles, 64):
@@ -151,7 +160,8 @@ def _sweep(search: Any, query: int, square: float, first: int, tiles: int, low: 
             for at in range(tile * TILE, (tile + 1) * TILE, 64):
                 bits = _between(space.keys, at, low, high)
                 while bits:
-                    space.picks[count], bits = first + at + lowest_bit(bits), bits & (bits - 1)
+                    place, bits = at + lowest_bit(bits), bits & (bits - 1)
+                    space.picks[count] = space.touched[place] if first < 0 else first + place
                     prefetch_start(measure.rows, space.picks[count])
                     count += 1
             if count >= BATCH:
@@ -160,6 +170,18 @@ def _sweep(search: Any, query: int, square: float, first: int, tiles: int, low: 
                 measured, count = measured + count, 0
     offer_picks(measure, space.picks, count, collector, query)
     return measured + count
+
+
+@inner
+def _settle(
+    search: Any, query: int, square: float, first: int, tiles: int, cut: Any, ceiling: Any, collector: Any
+) -> int:
+    """Measure the rows with keys up to the cut, and then those that can still matter. Returns how many."""
+    measured, low, high = 0, np.float32(np.nan), cut
+    while not high <= low:  # at most twice, since the limit only falls
+        measured += _sweep(search, query, square, first, tiles, low, high, collector)
+        low, high = high, min(ceiling, key_limit(search[1], search[0].sizes, square, threshold(collector, query)))
+    return measured
 
 
 @inner
@@ -175,6 +197,17 @@ def visit(search: Any, query: int, k: int, collector: Any) -> float:
     # Where all rows that share nothing are equally far, they have key 0 and are dealt with last.
     ceiling = np.float32(np.inf) if np.isnan(apart) else _BELOW_ZERO
     entries, measured, row_work = 0, 0, 30 + 2 * len(measure.rows.columns) / places
+    listed = 0
+    for n in range(lists):
+        listed += space.cursors[n, 1] - space.cursors[n, 0]
+    if 0 < k < listed < min(places // _FEW_TOUCHED, len(keys)) and rule.form <= ANGLE and not (strips or signed):
+        count = gather_touched(postings, allowed, space, lists)
+        cut, tiles = _cut(keys, count, k, _SURELY_NEARER), -(-count // TILE)
+        if cut < _SURELY_NEARER:
+            for tile in range(tiles + 64):
+                space.least[tile] = -np.inf if tile < tiles else np.nan
+            return 500 + 3 * listed + row_work * _settle(search, query, square, -1, tiles, cut, ceiling, collector)
+        _weigh(search, query, square)  # too few rows, so start again
     for first in range(0, places, len(keys)):
         count = min(len(keys), places - first)
         tiles, high = count // TILE, min(ceiling, key_limit(rule, sizes, square, threshold(collector, query)))
@@ -187,12 +220,10 @@ def visit(search: Any, query: int, k: int, collector: Any) -> float:
         prunes = high < ceiling and rule.form <= ANGLE
         entries += add_lists(postings, space, lists, first, first + count)
         write_keys(search, square, strips, first, tiles, high if prunes else np.float32(np.inf))
-        by_tiles, low = 3 * k <= tiles, np.float32(np.nan)
+        by_tiles = 3 * k <= tiles
         if k and (by_tiles or not prunes):
             high = _cut(space.least if by_tiles else keys, tiles if by_tiles else count, k, high)
-        while not high <= low:  # at most twice, since the limit only falls
-            measured += _sweep(search, query, square, first, tiles, low, high, collector)
-            low, high = high, min(ceiling, key_limit(rule, sizes, square, threshold(collector, query)))
+        measured += _settle(search, query, square, first, tiles, high, ceiling, collector)
         for row in range(first, first if prunes else first + count):
             if not _wants(collector, query, row, apart):
                 break
