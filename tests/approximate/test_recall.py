@@ -10,7 +10,7 @@ from samples import embeddings, sample
 import nearbound
 
 SHORTFALL = 0.01  # the most that delivered recall may fall below what was asked
-METHODS = ["partitions", "graph"]
+METHODS = ["partitions", "graph", "forest"]
 methods = pytest.mark.parametrize("method", METHODS)
 
 

@@ -162,7 +162,7 @@ def recall_of(index, queries):
     return min(truth.recall((np.searchsorted(ids, i), d), 10) for i, d in (index.search(queries), singles))
 
 
-@pytest.mark.parametrize("method", ["partitions", "graph"])
+@pytest.mark.parametrize("method", ["partitions", "graph", "forest"])
 def test_recall_holds_through_churn(method):
     queries, first, *rounds = np.split(embeddings(20_300, 24), [300, *range(10_300, 20_300, 500)])
     index, random = Index(first, "euclidean", recall=0.9, method=method), np.random.default_rng(0)
@@ -174,7 +174,7 @@ def test_recall_holds_through_churn(method):
     assert (index.search(index.get(index.ids).vectors, 1).ids[:, 0] == index.ids).mean() > 0.995
 
 
-@pytest.mark.parametrize("method", ["partitions", "graph"])
+@pytest.mark.parametrize("method", ["partitions", "graph", "forest"])
 def test_recall_holds_after_growing_from_other_clusters(method):
     index = Index(embeddings(150, 24, seed=1) + 5, "euclidean", recall=0.9, method=method)
     queries, rows = np.split(embeddings(15_300, 24), [300])

@@ -77,7 +77,7 @@ def test_odd_ids_paths_and_empty_indexes(ids, tmp_path):
     assert nearbound.load(path).describe() == index.describe()
 
 
-@pytest.mark.parametrize("method", ["plain", "scan", "graph"])
+@pytest.mark.parametrize("method", ["plain", "scan", "graph", "forest"])
 def test_removed_rows_leave_no_trace(method, tmp_path):
     names, rows = [f"a long name, number {n}." for n in range(1600)], ROWS[:1600]
     table = pl.DataFrame({"text": names, "tags": [[name] for name in names]})
@@ -179,7 +179,7 @@ def same(found, expected):
     return np.array_equal(found, expected) if isinstance(found, np.ndarray) else found == expected
 
 
-@pytest.mark.parametrize("name", ["plain", "grid", "levels", "partitions", "graph"])
+@pytest.mark.parametrize("name", ["plain", "grid", "levels", "partitions", "graph", "forest"])
 def test_damage_to_any_block_gives_an_error_or_the_right_answer(name, tmp_path):
     data, random = np.fromfile(kept(name), np.uint8), np.random.default_rng(0)
     index = nearbound.load(kept(name))

@@ -228,7 +228,7 @@ def test_long_lists_that_differ_only_in_the_middle_are_different_filters():
         assert matching(index, pc.field("n").isin([*range(100, 200), n, *range(200, 300)])) == [n]
 
 
-@pytest.fixture(scope="module", params=["auto", "graph"])
+@pytest.fixture(scope="module", params=["auto", "graph", "forest"])
 def clustered(request):
     rows, queries = np.split(embeddings(20_600, 24), [20_000])
     # Ranks along one axis, so that a range of them is a region, and the queries lie at the other end.

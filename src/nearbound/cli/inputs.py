@@ -23,7 +23,10 @@ def empty_index(measure: Measure) -> nearbound.Index:
     metric, recall = measure.metric or "cosine", 1.0 if measure.recall is None else measure.recall
     if measure.scale and metric.lower() in _DISCRETE:
         raise ValueError(f"--scale does not suit {metric}, which compares values as they are.")
-    return nearbound.Index(metric=metric, p=measure.p, recall=recall, threads=measure.threads)
+    if recall == 1 and measure.method in ("partitions", "graph", "forest"):
+        raise ValueError(f"--method {measure.method} is approximate, so it needs a --recall below 1, such as 0.95.")
+    method = {"method": measure.method or "auto", "trees": measure.trees, "split": measure.split}
+    return nearbound.Index(metric=metric, p=measure.p, recall=recall, threads=measure.threads, **method)
 
 
 def metadata_schema(index: nearbound.Index) -> pa.Schema:

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass, is_dataclass
+from dataclasses import dataclass, is_dataclass, replace
 from enum import StrEnum
 from functools import wraps
 from pathlib import Path
@@ -24,12 +24,16 @@ def _option(name: str, metavar: str | None, help: str, **more: Any) -> Any:
     return Option(*name.split(), metavar=metavar, help=help, **more)
 
 
-_FORMATS = "CSV, TSV, Excel, Parquet, Arrow, JSON Lines, .npy, .npz, .fvecs, .bvecs, word2vec or GloVe text, or HDF5."
+_FORMATS = (
+    "CSV, TSV, Excel, Parquet, Arrow, JSON Lines, .npy, .npz, .fvecs, .bvecs, word2vec or GloVe text, HDF5 or .ann."
+)
 _METRICS = (
     "cosine (the default), angular, dot, euclidean, sqeuclidean, manhattan, chebyshev, minkowski, hamming, jaccard, "
     "ts, ss or ts-ss."
 )
 _RECALL = "The least share of the true neighbours to find. Default: a saved index's own, or else 1, which is exact."
+_METHODS = "auto (the default), scan or plain; or, with --recall, partitions, graph or forest."
+_ANN_METRIC = "The metric that an .ann file was built with. It and --metric are each other's default."
 _WHERE = "Only rows whose metadata passes, as in 'year>=2020', 'lang=ko' or 'lang in ko,ja'. Repeat it for more tests."
 _COLUMNS = "The vector's columns: names, numbers from 1 or ranges, as in a,b,e:h."
 
@@ -60,6 +64,9 @@ class Measure:
     metric: Annotated[str | None, _option("--metric", "NAME", _METRICS)] = None
     p: Annotated[float | None, _option("--p", "POWER", "The power of the minkowski metric.")] = None
     recall: Annotated[float | None, _option("--recall", "SHARE", _RECALL)] = None
+    method: Annotated[str | None, _option("--method", "NAME", _METHODS)] = None
+    trees: Annotated[int | None, _option("--trees", "N", "How many trees the forest has.", min=1)] = None
+    split: Annotated[str | None, _option("--split", "NAME", "The forest's splits: two-means or random.")] = None
     scale: Annotated[bool, _option("--scale", None, "Standardise each column, so that its unit does not matter.")] = (
         False
     )
@@ -91,11 +98,26 @@ class Reading:
     dataset: Annotated[
         str | None, _option("--dataset --sheet", "NAME", "The array or sheet to read, if FILE has several.")
     ] = None
+    ann_dim: Annotated[int | None, _option("--ann-dim", "N", "The dimension of an .ann file.", min=1)] = None
+    ann_metric: Annotated[str | None, _option("--ann-metric", "NAME", _ANN_METRIC)] = None
 
     def source(self, path: Path) -> "Source":
         from nearbound.files.source import Source
 
-        return Source(path, self.encoding, self.header, self.decimal and self.decimal.value, self.dataset)
+        decimal = self.decimal and self.decimal.value
+        return Source(path, self.encoding, self.header, decimal, self.dataset, self.ann_dim, self.ann_metric)
+
+
+def _share_metric(given: dict[str, Any]) -> None:
+    """One name serves both for reading an .ann file and for searching it."""
+    reading, measure = given.get("reading"), given.get("measure")
+    if reading and reading.ann_dim:
+        metric = measure.metric if isinstance(measure, Measure) else given.get("metric")
+        given["reading"] = replace(reading, ann_metric=reading.ann_metric or metric)
+        if isinstance(measure, Measure) and not metric:
+            given["measure"] = replace(
+                measure, metric={"angular": "cosine"}.get(reading.ann_metric, reading.ann_metric)
+            )
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
@@ -108,6 +130,7 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     def run(**given: Any) -> None:
         for name, fields in groups.items():
             given[name] = own[name].annotation(**{field: given.pop(field) for field in fields})
+        _share_metric(given)
         command(**given)
 
     flat = [p.replace(kind=p.KEYWORD_ONLY) for name in own for p in groups.get(name, {name: own[name]}).values()]

@@ -65,6 +65,9 @@ def id_column(ids: np.ndarray) -> pa.Array:
 
 def require_agreement(index: nearbound.Index, path: Path, measure: Measure) -> None:
     facts = index.describe()
+    for option in ("method", "trees", "split"):
+        if getattr(measure, option) not in (None, facts.get(option)):
+            raise ValueError(f"{path} was built with another --{option}. To change it, build a new one from the data.")
     name = (measure.metric or facts["metric"]).lower()
     asked = find_metric(name, facts["p"] if measure.p is None and name == facts["metric"] else measure.p)
     if (asked.name, getattr(asked, "p", None)) != (facts["metric"], facts["p"]):

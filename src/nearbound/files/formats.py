@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import pyarrow as pa
 
-from nearbound.files import arrays, delimited, tables
+from nearbound.files import ann_vectors, arrays, delimited, tables
 from nearbound.files.source import Matrix, Source, Table
 from nearbound.runtime.progress import report
 
@@ -19,6 +19,7 @@ READERS: dict[str, Callable[[Source], Matrix | Table]] = {
     ".npz": arrays.read_npz,
     **dict.fromkeys(arrays.VECS_TYPES, arrays.read_vecs),
     **dict.fromkeys([".hdf5", ".h5"], arrays.read_hdf5),
+    ".ann": ann_vectors.read_ann,
 }
 
 

@@ -20,6 +20,8 @@ class Source:
     header: bool | None = None
     decimal: str | None = None
     dataset: str | None = None  # the array or sheet, in a file that holds several
+    ann_dim: int | None = None  # what an Annoy index was built with
+    ann_metric: str | None = None
     queries: bool = False  # which half of a file that holds both data and queries
     spaces: bool = True  # whether spaces may set columns apart
     prose: bool = False  # whether the table is read for its texts, so that numbers say nothing about its separator

@@ -86,7 +86,8 @@ def _built(state: Snapshot, parts: list[Any], threads: int, first: bool, afresh:
         old, kept = head.whole.planner, head.live_rows()
         built = extended(old, kept, values, settings.recall, state.samples, threads, settings.seed)
     if built is None:
-        built = planner.build(values, settings.metric, settings.recall, settings.method, threads, settings.seed, first)
+        metric, recall, method, _, seed, forest = settings
+        built = planner.build(values, metric, recall, method, threads, seed, first, forest)
         if state.samples is not None:
             built = built.calibrated(state.samples, threads)
     return Segment(Searcher(built, samples=state.samples), ids, lambda: table)

@@ -26,7 +26,7 @@ class GpuIndex(Index):
 
     def _fill(self, vectors: Any, ids: Any, metadata: Any, device: Any) -> None:
         state = self._state
-        metric, _, method, dtype, _ = state.settings
+        metric, _, method, dtype, *_ = state.settings
         require_supported(metric)
         if vectors is None or dtype is not None or method not in ("auto", "scan"):
             raise ValueError("An index on a GPU needs its vectors at once, and takes neither dtype nor another method.")

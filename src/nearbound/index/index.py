@@ -24,6 +24,7 @@ from nearbound.index.upkeep import Upkeep
 from nearbound.index.vectors import as_queries, borrowed, storage_type, whole_number
 from nearbound.methods.batches import require_room
 from nearbound.methods.calibration import recalls
+from nearbound.methods.forest.settings import ForestSettings
 from nearbound.methods.planner import METHODS, MOST_SAMPLES
 from nearbound.metrics import find_metric
 from nearbound.runtime.progress import report, reporting
@@ -64,12 +65,14 @@ class Index(Saved):
         ids: Unique integers or strings; by default 0, 1, 2 and so on.
         metadata: A dict of columns, a list of dicts, or a pandas, Polars or Arrow table.
         recall: The least share of the true neighbours that searches find, on average. 1 is exact.
-        method: "auto" builds what pays. "partitions" and "graph" insist on one approximate method,
-            and "scan" and "plain" on an exact one, with or without byte codes.
+        method: "auto" builds what pays. "partitions", "graph" and "forest" insist on one approximate
+            method, and "scan" and "plain" on an exact one, with or without byte codes.
         dtype: A type to round the stored vectors to. By default they are kept exactly.
         threads: How many to use; by default, all that this process may.
         seed: The same data and seed give the same index.
         p: The power of the "minkowski" metric.
+        trees: How many trees the forest has; by default 32, or fewer in few dimensions.
+        split: "two-means", the default, or "random", which leaves the forest's splits unrefined.
         device: "cuda" keeps the vectors on a GPU and searches them there; see `GpuIndex`.
         reduce: A transformer from `nearbound.reduce` for rows and queries alike; see `ReducedIndex`.
 
@@ -102,14 +105,17 @@ class Index(Saved):
         seed: int = 0,
         *,
         p: float | None = None,
+        trees: int | None = None,
+        split: str | None = None,
         device: Any = None,
         reduce: Any = None,
     ) -> None:
         if method not in METHODS:
             raise ValueError(f"Unknown method {method!r}. Choose one of: {', '.join(METHODS)}.")
         kept_as = None if dtype is None else storage_type(dtype)
+        forest = ForestSettings.checked(method, trees, split)
         settings = Settings(
-            find_metric(metric, p), _checked_recall(recall), method, kept_as, whole_number(seed, "seed", 0)
+            find_metric(metric, p), _checked_recall(recall), method, kept_as, whole_number(seed, "seed", 0), forest
         )
         self._open(Snapshot(settings), threads)
         if reduce is not None:
@@ -415,7 +421,7 @@ class Index(Saved):
     def describe(self) -> dict[str, Any]:
         """The settings, what was built, and the size."""
         state = self._state
-        metric, recall, method, _, seed = state.settings
+        metric, recall, method, _, seed, forest = state.settings
         built, stored_as = self._built()
         columns = state.blank_metadata().schema if state.has_metadata else ()
         return {
@@ -430,8 +436,17 @@ class Index(Saved):
             "ids": state.id_kind,
             "columns": {field.name: str(field.type) for field in columns},
             "seed": seed,
+            **(forest._asdict() if method == "forest" else {}),
             "bytes": self.nbytes,
         }
+
+    def plot_cells(self, query: ArrayLike | None = None, k: int = 10, recall: float | None = None) -> Any:
+        """Draw a forest over 2-d vectors, with the cells that a search for `query` visits, as a Matplotlib figure."""
+        from nearbound.index.cells import plot_cells
+
+        state = self._searchable()
+        asked = None if query is None else self._queries(state, query, 1)
+        return plot_cells(state, asked, whole_number(k, "k", 1), self._recall(recall))
 
     def __repr__(self) -> str:
         facts = self.describe()

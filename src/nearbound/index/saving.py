@@ -16,6 +16,8 @@ from nearbound.index.segment import Segment
 from nearbound.index.snapshot import Settings, Snapshot
 from nearbound.index.sparse import SparseSearcher
 from nearbound.methods import calibration, graph, lists, partitions, plain, planner, scan, walk
+from nearbound.methods.forest.method import FOREST_RECORDS
+from nearbound.methods.forest.settings import ForestSettings
 from nearbound.methods.inverted.lists import InvertedLists
 from nearbound.methods.inverted.plain import SparseScan
 from nearbound.metrics import areas, base, find_metric
@@ -33,6 +35,7 @@ _RECORDS: dict[type, tuple[str, ...]] = {
     scan.Scan: ("plain", "codes", "bound", "lists"),
     partitions.Partitions: ("exact", "lists"),
     graph.Graph: ("values", "metric", "links"),
+    **FOREST_RECORDS,
     **{kind: tuple(field.name for field in dataclasses.fields(kind)) for kind in (planner.Planner, lists.Lists)},
     **{
         kind: kind._fields
@@ -47,6 +50,7 @@ _CHECKED_LATER = {
     "codes": (".codes.bytes", ".codes.scales", ".codes.slacks", ".codes.biases"),
     "values": (".values",),
     "graph": (".nibbles.codes", ".nibbles.terms", ".links.edges", ".links.twins", ".links.rows"),
+    "forest": (".trees.words", ".byte_rows.bytes", ".byte_rows.terms"),
 }
 
 
@@ -123,7 +127,7 @@ def _checked_notes(notes: dict) -> dict:
 
 
 def stored_snapshot(state: Snapshot, prefix: str) -> Stored:
-    writer, (metric, recall, method, dtype, seed) = _Writer(), state.settings
+    writer, (metric, recall, method, dtype, seed, forest) = _Writer(), state.settings
     manifest = {
         "kind": "Index",
         "metric": metric.name,
@@ -133,6 +137,7 @@ def stored_snapshot(state: Snapshot, prefix: str) -> Stored:
         "dtype": None if dtype is None else dtype.name,
         "seed": seed,
         "memory": state.memory,
+        **(forest._asdict() if method == "forest" else {}),
         "id_kind": state.id_kind,
         "next_id": state.next_id,
         "notes": _checked_notes(state.notes),
@@ -222,8 +227,9 @@ def read_snapshot(container: Container, manifest: dict, prefix: str) -> Snapshot
 
 def _snapshot(container: Container, manifest: dict) -> Snapshot:
     metric, dtype = find_metric(manifest["metric"], manifest["p"]), manifest["dtype"] and np.dtype(manifest["dtype"])
+    forest = ForestSettings(**{name: manifest[name] for name in ForestSettings._fields if name in manifest})
     return Snapshot(
-        Settings(metric, manifest["recall"], manifest["method"], dtype, manifest["seed"]),
+        Settings(metric, manifest["recall"], manifest["method"], dtype, manifest["seed"], forest),
         tuple(
             _segment(container, entry, metric, _values(container, manifest["samples"]))
             for entry in manifest["segments"]

@@ -55,7 +55,7 @@ class Searcher:
         self._idle: dict[tuple, list[Callable]] = {}
 
     def _checked(self, method: Method) -> Method:
-        self.guard("graph" if method.name == "graph" else "codes")
+        self.guard(method.name if method.name in ("graph", "forest") else "codes")
         return method
 
     def some(self, rows: np.ndarray, once: bool = False) -> Any:

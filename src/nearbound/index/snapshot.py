@@ -18,6 +18,7 @@ from nearbound.index.neighbors import Neighbors
 from nearbound.index.searchers import Found, MostRows
 from nearbound.index.segment import Segment
 from nearbound.methods.batches import require_room
+from nearbound.methods.forest.settings import DEFAULT_FOREST, ForestSettings
 from nearbound.methods.planner import EXACT_METHODS
 from nearbound.metrics.base import Metric
 from nearbound.stores.sparse import SparseValues
@@ -40,6 +41,7 @@ class Settings(NamedTuple):
     method: str
     dtype: np.dtype | None  # what values are rounded to, if the user asked for that
     seed: int
+    forest: ForestSettings = DEFAULT_FOREST
 
     @property
     def adapts(self) -> bool:

@@ -90,8 +90,11 @@ def extended(
     rest = np.logical_and.reduce([mask for _, mask in held])
     partitions = Partitions.build(values, metric, clustering.lists(aligned=True), threads)
     methods: list[Any] = [partitions]
-    for graph in old.approximate[1:]:
-        methods.append(linked(partitions, old.curves, clustering, rest, threads, graph.renumbered(renumbered)))
+    for method in old.approximate[1:]:
+        if method.name == "forest":
+            methods.append(method.build(values, metric, clustering.frame, rest, method.settings, threads, seed))
+        else:
+            methods.append(linked(partitions, old.curves, clustering, rest, threads, method.renumbered(renumbered)))
     planner = replace(old, exact=partitions.exact, approximate=tuple(methods), spare_rows=spare, changed=changed)
     if samples is not None:
         caution = _caution(planner, samples[:_CHECKED], recall, False, threads)

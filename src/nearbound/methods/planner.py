@@ -9,6 +9,7 @@ import numpy as np
 from nearbound.methods.base import Method
 from nearbound.methods.batches import nearest
 from nearbound.methods.calibration import Curve, measure_curve, read_curves
+from nearbound.methods.forest.settings import DEFAULT_FOREST, ForestSettings
 from nearbound.methods.plain import PlainScan
 from nearbound.metrics.base import Geometry, Metric
 from nearbound.runtime.progress import report, reporting
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     from nearbound.methods.scan import Scan
 
 EXACT_METHODS = ("scan", "plain")
-METHODS = ("auto", *EXACT_METHODS, "partitions", "graph")
+METHODS = ("auto", *EXACT_METHODS, "partitions", "graph", "forest")
 _FEWEST_ENCODED = 2**15  # values; fewer are searched faster without codes
 _FEWEST_APPROXIMATED = 4096  # rows; fewer are too few to calibrate on, and an exact search of them is quick
 MOST_SAMPLES = 2000
@@ -31,7 +32,7 @@ _GRAPH_PAYS_ABOVE = 8000  # work for one query in the partitions
 @dataclass(frozen=True)
 class Planner:
     exact: "Scan | PlainScan"
-    approximate: tuple[Any, ...] = ()  # the partitions, and then the graph if there is one
+    approximate: tuple[Any, ...] = ()  # the partitions, and then the graph or the forest if there is one
     forced: bool = False  # use the last approximate method wherever it reaches the recall, even at a higher cost
     curves: dict[str, dict[int, Curve]] = field(default_factory=dict)
     spare_rows: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))  # rows that placed no centre
@@ -127,7 +128,9 @@ def hold_out(candidates: np.ndarray, fingerprints: np.ndarray) -> tuple[np.ndarr
     """Rows to use as queries, and a mask of the rest. Copies go with their row: a new query would have none."""
     _, kinds, copies = np.unique(fingerprints, return_inverse=True, return_counts=True)
     distinct = candidates[np.sort(np.unique(kinds[candidates], return_index=True)[1])]
-    distinct = distinct[copies[kinds[distinct]] <= len(kinds) // 16]
+    # A large group of copies can be most of many queries' neighbours, so it stays unless such groups are the rule.
+    sizes = copies[kinds[distinct]]
+    distinct = distinct[sizes <= min(len(kinds) // 16, 8 * np.median(sizes) if len(sizes) else 0)]
     held = distinct[np.cumsum(copies[kinds[distinct]]) <= len(kinds) // 8][:MOST_SAMPLES]
     return held, ~np.isin(kinds, kinds[held])
 
@@ -143,10 +146,17 @@ def _build_exact(values: Values, metric: Metric, method: str, threads: int, seed
 
 
 def build(
-    values: Values, metric: Metric, recall: float, method: str, threads: int, seed: int, thorough: bool = True
+    values: Values,
+    metric: Metric,
+    recall: float,
+    method: str,
+    threads: int,
+    seed: int,
+    thorough: bool = True,
+    trees: ForestSettings = DEFAULT_FOREST,
 ) -> Planner:
     """Rows that will soon be rebuilt with others need not be prepared `thorough`ly."""
-    count, forced = len(values), method in ("partitions", "graph")
+    count, forced = len(values), method != "auto"
     fewest = 64 if forced and thorough else _FEWEST_APPROXIMATED if thorough else 4 * _FEWEST_APPROXIMATED
     if recall == 1 or method in EXACT_METHODS or count < fewest or not metric.is_local:
         return _build_exact(values, metric, method, threads, seed, thorough)
@@ -164,6 +174,12 @@ def build(
     planner = Planner(partitions.exact, (partitions,), forced, spare_rows=spare)
     truths = _truths(without_them.exact, queries, planner._ks(), threads)
     planner.curves[partitions.name] = planner._curves(without_them, queries, truths, threads)
+    if method == "forest":
+        from nearbound.methods.forest.method import Forest
+
+        forest = Forest.build(values, metric, clustering.frame, rest, trees, threads, seed)
+        planner.curves[forest.name] = planner._curves(forest.only(rest), queries, truths, threads)
+        return replace(planner, approximate=(partitions, forest))
     pays = thorough and _walk_can_pay(metric) and planner.choose(10, 0.95, 1).time_for(1) > _GRAPH_PAYS_ABOVE
     if method == "graph" or (pays and not forced):
         graph = linked(partitions, planner.curves, clustering, rest, threads)

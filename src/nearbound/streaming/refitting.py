@@ -25,8 +25,8 @@ def _budget(state: Snapshot) -> Budget:
 
 def fits_in_memory(state: Snapshot, count: int, row_bytes: int) -> bool:
     assert state.blank is not None
-    # An index that has a graph by name was small once, and can only go on in memory.
-    return state.settings.method == "graph" or _budget(state).holds(count, state.blank.dim, row_bytes)
+    # An index that has a graph or a forest by name was small once, and can only go on in memory.
+    return state.settings.method in ("graph", "forest") or _budget(state).holds(count, state.blank.dim, row_bytes)
 
 
 def _live_batches(state: Snapshot, segments: Sequence[Segment], size: int) -> Iterator[Batch]:

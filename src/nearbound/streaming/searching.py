@@ -48,9 +48,10 @@ def require_room(settings: Settings, count: int, dim: int, row_bytes: int, budge
     if count < FEWEST_SAMPLED or budget.holds(count, dim, row_bytes):
         budget.require_memory(count * (row_bytes + 2 * dim), f"An index of {dim:,} dimensions")
         return count * (2 * dim + 400)
-    if settings.method == "graph":
+    if settings.method in ("graph", "forest"):
         raise ValueError(
-            f'A graph of {count:,} rows cannot be built within the memory given. Allow more, or use method="auto".'
+            f"A {settings.method} of {count:,} rows cannot be built within the memory given. "
+            'Allow more, or use method="auto".'
         )
     if not (_approximates(settings) or _has_codes(settings)):
         return 0
@@ -118,7 +119,8 @@ def planned(
     """What `planner.build` makes, with its large arrays in the draft. There is a graph only if that build fits."""
     count, row_bytes, metric = len(values), values.region.row_bytes, settings.metric
     if count < FEWEST_SAMPLED or budget.holds(count, values.dim, row_bytes):
-        built = planner.build(values.read(0, count), metric, settings.recall, settings.method, threads, settings.seed)
+        _, recall, method, _, seed, forest = settings
+        built = planner.build(values.read(0, count), metric, recall, method, threads, seed, trees=forest)
         return built if samples is None else built.calibrated(samples, threads)
     plain = PlainScan(values, metric)
     if not (_approximates(settings) or _has_codes(settings)):

@@ -19,6 +19,7 @@ CASES = {
     "levels": (600, 48, {"metric": "euclidean"}),
     "partitions": (800, 16, {"metric": "cosine", "method": "partitions", "recall": 0.9}),
     "graph": (600, 16, {"metric": "euclidean", "method": "graph", "recall": 0.9}),
+    "forest": (600, 16, {"metric": "cosine", "method": "forest", "recall": 0.9, "trees": 4}),
 }
 
 
