@@ -14,6 +14,7 @@ from samples import embeddings, sample
 
 import nearbound
 from nearbound.index import ids as stored_ids
+from nearbound.methods import subsets
 from nearbound.runtime.progress import reporting
 from nearbound.streaming import budget, centres
 
@@ -128,6 +129,20 @@ def test_given_ids_and_metadata_join_a_bare_array(build, tmp_path):
 
     assert (index.search(QUERIES, where={"odd": 1}).ids % 2 == 1).all()
     assert index.add(QUERIES[0]).tolist() == [12_100]
+
+
+@pytest.mark.parametrize("recall", [1, 0.9])
+def test_a_filter_too_large_to_copy_is_searched_in_the_file(build, monkeypatch, recall):
+    monkeypatch.setattr(subsets, "_MOST_COPIED", 1000)
+    index = build(metadata={"third": np.arange(12_000) % 3}, recall=recall, method="partitions")
+    found = index.search(QUERIES, where={"third": 0})
+
+    assert not (found.ids % 3).any()
+    assert Truth(QUERIES, ROWS[::3], "euclidean").recall((found.ids // 3, found.distances), 10) >= recall
+    segment = index._state.segments[0]
+    narrowed = segment._filters.newest_first()[0][1][1]._searcher.planner
+    assert narrowed.exact.codes.bytes is segment.whole.planner.exact.codes.bytes
+    assert bool(narrowed.curves) == (recall < 1)
 
 
 def test_calibration_on_users_queries_outlasts_a_refit(build):

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from nearbound.index.arrays import MAX_ROWS, as_rows, as_vectors
-from nearbound.index.ids import LARGEST_ID, IntegerIds, as_ids, ids_of, require_distinct
+from nearbound.index.ids import LARGEST_ID, IntegerIds, TakenId, as_ids, ids_of, require_distinct
 from nearbound.index.searchers import Searcher
 from nearbound.index.segment import Segment
 from nearbound.index.snapshot import Snapshot
@@ -216,9 +216,7 @@ def added(
         raise ValueError(f"An index holds at most {MAX_ROWS:,} rows.")
     old_rows = state.find(ids) if given_ids is not None else ids[:0]
     if not replacing and (old_rows >= 0).any():
-        raise ValueError(
-            f"The id {ids[old_rows >= 0].tolist()[0]!r} is already in the index. Use upsert to replace its row."
-        )
+        raise TakenId(ids[old_rows >= 0].tolist()[0])
     if not len(matrix):
         return state, ids
     assert state.blank is not None

@@ -21,6 +21,13 @@ def missing_ids(ids: np.ndarray) -> MissingId:
     return MissingId(f"The id {ids[:1].tolist()[0]!r} is not in the index{others}.")
 
 
+class TakenId(ValueError):
+    """Its one argument is the id."""
+
+    def __str__(self) -> str:
+        return f"The id {self.args[0]!r} is already in the index. Use upsert to replace its row."
+
+
 class IntegerIds:
     """Consecutive ids, as automatic ones mostly are, take no memory."""
 

@@ -62,8 +62,8 @@ class Lists:
         return self._showing(allowed[self.rows] & self.allowed)
 
     def _showing(self, allowed: np.ndarray) -> "Lists":
-        before = np.concatenate([[0], np.cumsum(allowed)])
-        sizes = np.diff(before[self.starts * GROUP]).astype(np.int32)
+        before = np.concatenate([[0], np.cumsum(allowed.reshape(-1, GROUP).sum(axis=1))])
+        sizes = np.diff(before[self.starts]).astype(np.int32)
         biases = np.where(sizes > 0, self.centres.biases, np.float32(np.nan))
         return replace(self, centres=self.centres._replace(biases=frozen(biases)), sizes=frozen(sizes), allowed=allowed)
 

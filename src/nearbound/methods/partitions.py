@@ -26,6 +26,9 @@ from nearbound.stores.encoded import EncodingSpace, encode, encode_rows
 from nearbound.stores.product_frame import ProductFrame
 from nearbound.stores.values import Values, is_ordinary
 
+_UNCACHED = 2**28  # bytes
+_MOST_MARKS = 2**28  # pairs of a query and a list in one batch, which keeps routing to a fraction of a second
+
 
 @inner
 def _cut_slacks(scan: Any, trust: float) -> None:
@@ -99,7 +102,9 @@ class Partitions(Method):
 
     def batch_size(self, k: int) -> int:
         worst = self.work.arithmetic * (1 if isinstance(self.exact, PlainScan) else 2)
-        return max(1, min(2**22 // (self.exact.values.dim + 32 * k), 4096, int(4 * WORK_IN_A_CALL / worst)))
+        # Every batch streams nearly all of the codes, so where they are far larger than any cache, few batches win.
+        most = 4 * 4096 if self.exact.streamed_bytes > _UNCACHED else min(4096, int(4 * WORK_IN_A_CALL / worst))
+        return max(1, min(2**22 // (self.exact.values.dim + 32 * k), most, _MOST_MARKS // len(self.lists.sizes)))
 
     def trust(self, scan: Scan) -> float:
         # The bound is for rounding errors that all line up with the query. Real ones point anywhere.

@@ -10,11 +10,11 @@ from nearbound.methods.partitions import Partitions
 from nearbound.methods.plain import PlainScan
 from nearbound.methods.planner import Planner
 from nearbound.methods.scan import Scan
-from nearbound.runtime.instructions import GROUP
 from nearbound.stores.codes import padded_to_groups
 
 _FEWEST_ENCODED = 64
 _FEWEST_QUERIES = 200
+_MOST_COPIED = 2**28  # bytes of codes; more stay in their file, which may be larger than memory, with the rest hidden
 
 
 def in_place(whole: Planner, rows: np.ndarray) -> Planner:
@@ -54,15 +54,18 @@ def gathered(whole: Planner, rows: np.ndarray, threads: int) -> Planner:
     """
     exact, allowed = whole.exact, _mask(rows, len(whole.exact.values))
     plain, samples = PlainScan(exact.values, exact.metric, rows), whole.spare_rows[~allowed[whole.spare_rows]]
+    copies = not exact.values.damage or len(rows) * (exact.values.dim + 40) <= _MOST_COPIED
     lists = None
     if whole.approximate and len(samples) >= _FEWEST_QUERIES and len(rows) >= 8 * len(whole.approximate[0].lists.sizes):
-        old = whole.approximate[0].lists
-        kept = allowed[old.rows] & old.allowed
-        labels = np.repeat(np.arange(len(old.sizes)), np.diff(old.starts) * GROUP)[kept]
-        lists = Lists.of(old.centres, old.usual_contrast, labels, old.rows[kept], aligned=True)
+        lists = (old := whole.approximate[0].lists).only(allowed)
         caution = 3.0 if _is_uneven(lists.sizes, old.sizes) else 1.0
+        if copies:
+            labels = np.repeat(np.arange(len(old.sizes)), lists.sizes)
+            lists = Lists.of(old.centres, old.usual_contrast, labels, old.rows[lists.allowed], aligned=True)
     narrowed: Scan | PlainScan = plain
-    if isinstance(exact, Scan) and len(rows) >= _FEWEST_ENCODED:
+    if not copies:
+        narrowed = exact.only(allowed)
+    elif isinstance(exact, Scan) and len(rows) >= _FEWEST_ENCODED:
         exact.values.require_intact(rows)
         order = exact.codes.rows[allowed[exact.codes.rows] & (exact.codes.rows >= 0)]
         narrowed = Scan.over(plain, exact.codes.frame, lists.rows if lists else padded_to_groups(order), lists, threads)
