@@ -100,7 +100,8 @@ def add(
 ) -> None:
     """Add FILE's rows or texts to a saved index."""
     from nearbound.cli import saved
-    from nearbound.files.ids import as_kind, first_taken
+    from nearbound.files.ids import as_kind
+    from nearbound.index.ids import TakenId
 
     if saved.is_saved(file) and file.samefile(path):
         raise ValueError(f"{file} is a saved index, and cannot be added to itself.")
@@ -117,9 +118,12 @@ def add(
         before, ids = len(index), None if ids is None else as_kind(ids, index.describe()["ids"])
         if replace and ids is None:
             raise ValueError(f"--replace needs ids, and {file} has none. Name their column with --id-column.")
-        if not replace and ids is not None and before and (taken := first_taken(ids, index.ids)) is not None:
-            raise ValueError(f"{path} already has the id {taken!r}. Give --replace to replace such rows.")
-        stored = (index.upsert if replace else index.add)(rows, ids, metadata)
+        try:
+            stored = (index.upsert if replace else index.add)(rows, ids, metadata)
+        except TakenId as taken:
+            raise ValueError(
+                f"{path} already has the id {taken.args[0]!r}. Give --replace to replace such rows."
+            ) from None
         saved.save(index, path)
     done = f"Added {counted(len(index) - before)}"
     if replace:

@@ -43,10 +43,6 @@ def as_kind(ids: pa.Array, kind: str | None) -> np.ndarray:
     return text.to_numpy(zero_copy_only=False)
 
 
-def first_taken(ids: np.ndarray, stored: np.ndarray) -> int | str | None:
-    return next(iter(ids[np.asarray(pc.is_in(pa.array(ids), pa.array(stored)))][:1].tolist()), None)
-
-
 def read_ids(source: Source, column: str | None, usual: str | None) -> pa.Array:
     """The lines of a plain text file, or a table's `column`: by default the one named `usual` or "id"."""
     with naming(source):

@@ -206,6 +206,7 @@ class SomeRows:
         planner, forced = self._searcher.planner, self._eager
         self._charge(queries, k, recall)
         if self._price < math.inf and (forced or self._rent >= self._price):
+            self._whole.guard("codes")  # which it may go on using
             planner = subsets.gathered(self._whole.planner, self._rows, thread_count(threads))
             self._searcher, self._price, self._rent = Searcher(planner), math.inf, 0.0
             self._charge(queries, k, recall)
