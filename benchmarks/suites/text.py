@@ -46,7 +46,7 @@ def raced(case: str, sides: dict, least: float | None, note: str = "", unit: str
 
 
 def build(name: str) -> Iterator[Figure]:
-    """From a list of strings to an index that has answered a query, on two threads. scikit-learn only makes the matrix."""
+    """From a list of strings to an index that has answered a query, on two threads. The peer only makes the matrix."""
     texts = corpus(name)["text"]
     sides = {US: partial(built, texts), "scikit-learn": partial(TfidfVectorizer().fit_transform, texts)}
     built(texts[:2000])

@@ -45,9 +45,10 @@ def test_tokens_follow_the_rule_alone_and_side_by_side(texts):
         assert (keys_in(text, None) == tokens.keys[start:stop]).all()
 
 
-@pytest.mark.parametrize("length", [31, 32, 33, 64, 200])
+@pytest.mark.parametrize("length", [31, 32, 33, 64, 2000])
 def test_long_words_and_gaps(length):
-    assert tokenize("Q" * length + " " * length + "é" + "z" * length) == ["q" * length, "é" + "z" * length]
+    text, words = "Q" * length + " " * length + "é" + "z" * length, ["q" * length, "é" + "z" * length]
+    assert tokenize(text) == words and (keys_in(text, None) == keys_of(as_strings(words))).all()
 
 
 @pytest.mark.parametrize(

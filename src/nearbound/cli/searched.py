@@ -39,7 +39,8 @@ class Searched:
             self._data, self._recipe = inputs.read_first(reading.source(path), choice, measure, metadata=wanted)
             self._size = self._data.values.shape[0]
             schema = inputs.NO_COLUMNS if self._data.metadata is None else self._data.metadata.schema
-        self._where, self._shown = where.as_filter(conditions, schema), shown_columns(listing.show or (), schema)
+        self._where = where.as_filter(conditions, schema, hint=True)
+        self._shown = shown_columns(listing.show or (), schema, hint=True)
 
     @cached_property
     def index(self) -> nearbound.Index:
@@ -111,10 +112,10 @@ class Searched:
         return self.labels(keys), {} if table is None else {name: table[name].combine_chunks() for name in self._shown}
 
 
-def shown_columns(requests: Sequence[str], schema: pa.Schema) -> list[str]:
+def shown_columns(requests: Sequence[str], schema: pa.Schema, hint: bool = False) -> list[str]:
     names = []
     for request in requests:
         is_name = named(schema.names, request) is not None  # a name may hold a comma, or be "all"
         parts = [request] if is_name else schema.names if request == "all" else filter(str.strip, request.split(","))
-        names += [where.column_name(schema, part, "--show") for part in parts]
+        names += [where.column_name(schema, part, "--show", hint) for part in parts]
     return list(dict.fromkeys(names))

@@ -43,20 +43,21 @@ def parse(test: str) -> Condition:
     )
 
 
-def column_name(schema: pa.Schema, name: str, option: str) -> str:
+def column_name(schema: pa.Schema, name: str, option: str, hint: bool = False) -> str:
+    """The `hint` is for commands that have --metadata."""
     if (position := named(schema.names, name)) is None:
         known = f"The metadata columns are: {listing(schema.names, 20)}" if schema.names else "There is no metadata"
         raise ValueError(
-            f"{option} names {name!r}, which is not metadata. {known}. "
-            "When a table is read, --metadata keeps a column out of the vector."
+            f"{option} names {name!r}, which is not metadata. {known}."
+            + " When a table is read, --metadata keeps a column out of the vector." * hint
         )
     return schema.names[position]
 
 
-def as_filter(conditions: Sequence[Condition], schema: pa.Schema) -> list[tuple] | None:
+def as_filter(conditions: Sequence[Condition], schema: pa.Schema, hint: bool = False) -> list[tuple] | None:
     tests = []
     for column, operator, value, quoted in conditions:
-        name = column_name(schema, column, "--where")
+        name = column_name(schema, column, "--where", hint)
         # As text, "999" comes after "2020", and 01/02/2024 before 31/12/1999.
         if operator[0] in "<>" and is_text(schema.field(name).type) and not quoted:
             raise ValueError(

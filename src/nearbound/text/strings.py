@@ -56,16 +56,7 @@ def as_strings(given: Any, name: str = "texts") -> pa.LargeStringArray:
 
 
 def strings_of(items: list[str]) -> pa.LargeStringArray:
-    """Unlike `pa.array`, this never imports pandas, and does not grow its buffer step by step."""
-    sizes = np.fromiter(map(len, items), np.int64, len(items))
-    for place in np.flatnonzero(~np.fromiter(map(str.isascii, items), bool, len(items))).tolist():
-        sizes[place] = len(items[place].encode())
-    starts = np.zeros(len(items) + 1, np.int64)
-    np.cumsum(sizes, out=starts[1:])
-    data, cuts = np.empty(starts[-1], np.uint8), even_cuts(starts, _BYTES_IN_A_JOB // 16)
-    for first, last in itertools.pairwise(cuts):
-        data.data[starts[first] : starts[last]] = b"".join(map(str.encode, items[first:last]))
-    return from_parts(starts, data)
+    return pa.array(items, pa.large_string())
 
 
 def from_parts(starts: np.ndarray, data: np.ndarray) -> pa.LargeStringArray:
@@ -73,8 +64,7 @@ def from_parts(starts: np.ndarray, data: np.ndarray) -> pa.LargeStringArray:
 
 
 def picked(strings: pa.LargeStringArray, rows: np.ndarray) -> pa.LargeStringArray:
-    rows = np.ascontiguousarray(rows, np.int64)
-    return strings.take(pa.Array.from_buffers(pa.int64(), len(rows), [None, pa.py_buffer(rows)]))
+    return strings.take(np.asarray(rows, np.int64))
 
 
 def runs_of(strings: pa.LargeStringArray) -> list[pa.LargeStringArray]:

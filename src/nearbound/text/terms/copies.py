@@ -14,7 +14,7 @@ from nearbound.runtime.jit import inner, kernel
 from nearbound.runtime.progress import report
 from nearbound.runtime.threads import run_jobs
 from nearbound.text.strings import picked, runs_of
-from nearbound.text.terms.counts import Counts, numbered
+from nearbound.text.terms.counts import Counts
 from nearbound.text.terms.tokens import split
 from nearbound.transforms.hashing.keys import band_keys, keys_of, window_keys
 from nearbound.transforms.hashing.minhash import signatures
@@ -104,11 +104,18 @@ def _buckets(texts: pa.LargeStringArray, similarity: float, width: int, threads:
         lambda n: band_keys(signatures(*shingles(runs[n], width), _PLACES), places), len(runs), threads, "Hashing"
     )
 
+    low, every_row = np.uint64(2 ** len(texts).bit_length() - 1), np.arange(len(texts), dtype=np.uint64)
+
     def crowded(band: int) -> tuple[np.ndarray, np.ndarray]:
-        numbers, _ = numbered(np.concatenate([part[band] for part in keys]))
-        shared = np.bincount(numbers) > 1
-        rows = np.flatnonzero(shared[numbers])
-        return rows, (np.cumsum(shared) - 1)[numbers[rows]]
+        # Each key's low bits give way to its row. The rest can only add a rare candidate.
+        tagged = np.concatenate([part[band] for part in keys])
+        tagged &= ~low
+        tagged |= every_row
+        tagged.sort()
+        repeats = np.flatnonzero((tagged[1:] ^ tagged[:-1]) <= low) + 1
+        leads = np.diff(repeats, prepend=-1) > 1
+        rows = tagged[np.concatenate([repeats[leads] - 1, repeats])] & low
+        return rows.astype(np.int64), np.concatenate([np.arange(leads.sum()), leads.cumsum() - 1])
 
     bands = run_jobs(crowded, _PLACES // places, threads)
     chosen = np.zeros(len(texts), bool)

@@ -18,10 +18,11 @@ from nearbound.runtime.lanes import BIT, I8, I64, Code, Pointer, Value, emitted
 from nearbound.runtime.threads import checkpoint
 from nearbound.text.strings import as_strings, from_parts, strings_of
 from nearbound.text.terms.characters import BREAK, LETTER, MARK, SYLLABLE, TABLE, TANGLED, learn, normalize
-from nearbound.transforms.hashing.keys import PADDING, hash_spans, padded, parts_of, spans_of
+from nearbound.transforms.hashing.keys import PADDING, hash_spans, parts_of, spans_of
 
 Tokenizer = Callable[[str], Iterable[str]]
-_PAD = bytes(PADDING)
+_QUERY_BYTES = 4096
+_idle: list["_Room"] = []  # for short queries, where allocating would take as long as splitting
 
 
 class Tokens(NamedTuple):
@@ -33,7 +34,7 @@ class Tokens(NamedTuple):
     spelled: np.ndarray  # UTF-8 bytes, padded
 
     def strings(self, tokens: np.ndarray) -> pa.LargeStringArray:
-        spans, starts = self.spans[tokens], np.zeros(len(tokens) + 1, np.int64)
+        spans, starts = self.spans.take(tokens, axis=0), np.zeros(len(tokens) + 1, np.int64)
         np.cumsum(spans[:, 1] - spans[:, 0], out=starts[1:])
         _gather(self.spelled, spans, data := np.empty(starts[-1], np.uint8))
         return from_parts(starts, data)
@@ -127,27 +128,40 @@ def _split(
     return unknown
 
 
-def _tokens(data: np.ndarray, bounds: np.ndarray, pairs: bool) -> tuple[Tokens, np.ndarray]:
-    """With which texts are tangled. A text has no more tokens than bytes, and folding at most doubles those."""
-    size, tangled = len(data), np.empty(len(bounds) - 1, np.bool_)
-    starts, keys = np.empty(len(bounds), np.int64), np.empty(size, np.uint64)
-    spans, spelled = np.empty((size, 2), np.int64), np.empty(2 * size, np.uint8)
-    while unknown := _split(data, bounds, TABLE, pairs, starts, spans, spelled, tangled, keys):
-        learn(np.unique(keys[:unknown]).tolist())
-    hash_spans(spelled, spans, keys := keys[: starts[-1]])
-    return Tokens(starts, keys, spans, spelled), tangled
+class _Room:
+    """Space for splitting. A text has no more tokens than bytes, and folding at most doubles those."""
+
+    def __init__(self, size: int, texts: int) -> None:
+        size += PADDING
+        self.data, self.bounds = np.empty(size, np.uint8), np.zeros(texts + 1, np.int64)
+        self.tangled, self.keys = np.empty(texts, np.bool_), np.empty(size, np.uint64)
+        self.out = np.empty(texts + 1, np.int64), np.empty((size, 2), np.int64), np.empty(2 * size, np.uint8)
+
+    def split(self, pairs: bool) -> np.ndarray:
+        """Split what is in `data`, and return the keys."""
+        starts, spans, spelled = self.out
+        while unknown := _split(self.data, self.bounds, TABLE, pairs, starts, spans, spelled, self.tangled, self.keys):
+            learn(np.unique(self.keys[:unknown]).tolist())
+        hash_spans(spelled, spans, keys := self.keys[: starts[-1]])
+        return keys
+
+
+def _tokens(texts: pa.LargeStringArray, pairs: bool) -> tuple[Tokens, np.ndarray]:
+    """With which texts are tangled."""
+    bounds, data = parts_of(texts)
+    room = _Room(len(data), len(texts))
+    room.data[: len(data)], room.bounds[:] = data, bounds
+    return Tokens(room.out[0], room.split(pairs), *room.out[1:]), room.tangled
 
 
 def split(texts: pa.LargeStringArray, tokenizer: Tokenizer | None = None, pairs: bool = True) -> Tokens:
     """Without `pairs`, scripts without spaces give single characters only."""
     if tokenizer is not None:
         return _split_with(tokenizer, texts.to_pylist())
-    bounds, data = parts_of(texts)
-    tokens, tangled = _tokens(padded(data), bounds, pairs)
+    tokens, tangled = _tokens(texts, pairs)
     if tangled.any():
         listed = zip(texts.to_pylist(), tangled.tolist(), strict=True)
-        bounds, data = parts_of(strings_of([normalize(text) if needed else text for text, needed in listed]))
-        tokens, _ = _tokens(padded(data), bounds, pairs)
+        tokens, _ = _tokens(strings_of([normalize(text) if needed else text for text, needed in listed]), pairs)
     return tokens
 
 
@@ -168,8 +182,17 @@ def keys_in(text: str, tokenizer: Tokenizer | None) -> np.ndarray:
     """The keys of one text's tokens, in a few microseconds."""
     if tokenizer is not None:
         return _split_with(tokenizer, [text]).keys
-    data = bytearray(normalize(text).encode(errors="replace") + _PAD)
-    return _tokens(np.frombuffer(data, np.uint8), np.array((0, len(data) - PADDING)), True)[0].keys
+    data = normalize(text).encode(errors="replace")
+    if len(data) > _QUERY_BYTES:
+        return _tokens(strings_of([data.decode()]), True)[0].keys
+    try:
+        room = _idle.pop()
+    except IndexError:
+        room = _Room(_QUERY_BYTES, 1)
+    room.data.data[: len(data)], room.bounds[1] = data, len(data)
+    keys = room.split(True).copy()
+    _idle.append(room)
+    return keys
 
 
 def tokenize(text: str) -> list[str]:

@@ -1,7 +1,7 @@
 """One query on a collection that has just changed.
 
 A change moves every weight, and rebuilding the inverted lists costs as much as some ten passes over the counts. So the
-first few queries make such a pass instead. It leaves a handful of rows, with just the weights that a rebuild would give.
+first few queries make such a pass instead. It leaves a handful of rows, which get just a rebuild's weights.
 """
 
 from typing import Any

@@ -93,12 +93,16 @@ def window_keys(keys: np.ndarray, starts: np.ndarray, width: int) -> tuple[np.nd
 
 @kernel
 def _hash_bands(signatures: Any, width: int, out: Any) -> None:
-    for row in range(len(signatures)):
+    for first in range(0, len(signatures), 64):  # rows side by side, or each multiplication would wait for the last
+        rows = signatures[first : first + 64]
         for band in range(len(out)):
-            total = np.uint64(0)
+            keys = out[band, first : first + 64]
+            keys[:] = 0
             for place in range(band * width, band * width + width):
-                total = total * np.uint64(_GOLDEN) + np.uint64(signatures[row, place])
-            out[band, row] = _chained(total, width)
+                for row in range(len(rows)):
+                    keys[row] = keys[row] * np.uint64(_GOLDEN) + np.uint64(rows[row, place])
+            for row in range(len(rows)):
+                keys[row] = _chained(keys[row], width)
 
 
 def band_keys(signatures: np.ndarray, width: int) -> np.ndarray:
