@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from typer import Option
 
 import nearbound
-from nearbound.cli.large import Memory, build_within
+from nearbound.cli.large import Memory, Sharding, build_within
 from nearbound.cli.options import Columns, IdColumn, Ids, Measure, Reading, Saved, Threads, Where
 from nearbound.cli.terminal import counted, note, printable, progress_bars
 from nearbound.cli.texts import AnyData, TextInput, Weighing
@@ -48,6 +48,7 @@ def build(
     measure: Measure,
     columns: Columns,
     reading: Reading,
+    sharding: Sharding,
     memory: Memory = None,
 ) -> None:
     """Build an index of FILE's rows or texts, and save it."""
@@ -59,10 +60,11 @@ def build(
         return documents.build(file, text, weighing, measure, columns, reading)
 
     asks_for_texts = text != TextInput() or weighing != Weighing()
-    if memory is not None and (asks_for_texts or saved.is_saved(file)):
-        raise ValueError("--memory applies only to files of vectors.")
-    if memory is not None or (file.is_dir() and not (asks_for_texts or text.applies(file, columns, reading))):
-        return build_within(memory, file, output, measure, columns, reading)
+    streamed = memory is not None or sharding != Sharding()
+    if streamed and (asks_for_texts or saved.is_saved(file)):
+        raise ValueError("--memory and --shards apply only to files of vectors.")
+    if streamed or (file.is_dir() and not (asks_for_texts or text.applies(file, columns, reading))):
+        return build_within(memory, sharding, file, output, measure, columns, reading)
     saved.check_target(output, file)
     with progress_bars():
         vectors = texts if weighing != Weighing() else lambda: _vector_index(file, measure, columns, reading)
@@ -193,6 +195,7 @@ def _index_lines(facts: dict[str, Any]) -> dict[str, Any]:
         "metric": facts["metric"] + (f", p={facts['p']:g}" if facts["p"] else ""),
         "recall": "1 (exact)" if facts["recall"] == 1 else f"{facts['recall']:g}",
         "methods": ", ".join(facts.get("built", ())),
+        "shards": len(facts.get("shards", ())),
         "stored as": ", ".join(facts.get("stored_as", ())),
     }
 
@@ -202,7 +205,7 @@ def info(path: Saved, verify: _Verify = False, as_json: _Json = False) -> None:
     from nearbound.cli import saved
 
     held = nearbound.load(path, verify=verify)
-    if saved.kind_of(path) in ("Index", "DocumentIndex"):
+    if saved.kind_of(path) in ("Index", "DocumentIndex", "ShardedIndex"):
         lines = _index_lines(facts := held.describe() | _origin(held))
     else:
         facts = {"kind": type(held).__name__} | (held.describe() if hasattr(held, "describe") else held.get_params())

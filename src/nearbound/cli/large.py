@@ -1,5 +1,6 @@
 """`build` for rows that may not fit in memory."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
@@ -12,8 +13,24 @@ Memory = Annotated[str | None, Option("--memory", metavar="SIZE", help=_HELP)]
 _SCALED_VALUES = 2**22  # the sample whose means and deviations --scale uses
 
 
+@dataclass(frozen=True)
+class Sharding:
+    shards: Annotated[int | None, Option("--shards", metavar="N", min=1, help="Build in this many shards, on Ray.")] = (
+        None
+    )
+    address: Annotated[
+        str | None, Option("--address", metavar="ADDRESS", help="A Ray cluster for the shards. Default: a local one.")
+    ] = None
+
+
 def build_within(
-    memory: str | None, file: Path, output: Path, measure: Measure, columns: Columns, reading: Reading
+    memory: str | None,
+    sharding: Sharding,
+    file: Path,
+    output: Path,
+    measure: Measure,
+    columns: Columns,
+    reading: Reading,
 ) -> None:
     from collections.abc import Iterator
     from contextlib import contextmanager
@@ -32,7 +49,8 @@ def build_within(
             yield
 
     index, size = inputs.empty_index(measure), memory_size(memory or DEFAULT_MEMORY)
-    stream = Stream(reading.source(file), columns.choice())
+    sharded = sharding != Sharding()
+    stream = Stream(reading.source(file.absolute() if sharded else file), columns.choice())  # for other nodes
     saved.check_target(output, *stream.paths)
     replaced = ", in place of the earlier one" if output.exists() and output.stat().st_size else ""
     for line in stream.notes:
@@ -40,8 +58,15 @@ def build_within(
     with progress_bars():
         scale = Scale.of(stream.sample(_SCALED_VALUES // stream.dim)) if measure.scale else None
         inputs.Recipe(stream.template, scale).keep_in(index)
-        batches = batches_of(stream, size)
-        if scale:
-            batches = (batch._replace(values=scale.apply(batch.values)) for batch in batches)
-        build_batches(index, batches, stream.rows, output, size, stream.place, renaming())
+        if sharded:
+            from nearbound.distributed.building import build_shards
+            from nearbound.distributed.parts import of_files
+
+            rows = of_files(stream, size, scale)
+            build_shards(index, rows, output, sharding.shards, size, sharding.address, renaming())
+        else:
+            batches = batches_of(stream, size)
+            if scale:
+                batches = (batch._replace(values=scale.apply(batch.values)) for batch in batches)
+            build_batches(index, batches, stream.rows, output, size, stream.place, renaming())
     note(f"Wrote an index of {counted(stream.rows)} to {output}{replaced}")

@@ -105,7 +105,7 @@ def _read_saved(path: Path, threads: int | None) -> Rows:
     if not len(index):
         raise ValueError(f"{path} holds no rows.")
     items, ids = index.get(index.ids), pa.array(index.ids)
-    if isinstance(index, nearbound.Index):
+    if not hasattr(index, "terms"):
         template = None if hasattr(index, "reducer") else inputs.Recipe.of(index).template
         return Rows(Batch(items.vectors, ids, items.metadata), template, index=index)
     return Rows(Batch(index.vectors, ids, items.metadata), terms=index.terms, index=index)

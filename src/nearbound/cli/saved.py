@@ -56,7 +56,7 @@ def open_data(path: Path, columns: Columns, text: TextInput | None = None, threa
 
 
 def holds_documents(index: Any) -> bool:
-    return not isinstance(index, nearbound.Index)
+    return hasattr(index, "terms")
 
 
 def id_column(ids: np.ndarray) -> pa.Array:
@@ -97,6 +97,8 @@ def changing(path: Path, threads: int | None) -> Iterator[Any]:
     """The index as the last command left it. No other command changes the file until the block ends."""
     if not _begins_as_index(path):
         nearbound.load(path)  # which says what the file is instead
+    if kind_of(path) == "ShardedIndex":
+        raise ValueError(f"{path} is in shards, which are read-only. To change it, build it again.")
     check_writable(path)
     with turn(path):
         # Saving would give damaged parts fresh checksums.
