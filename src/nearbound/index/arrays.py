@@ -166,8 +166,8 @@ def _from_rows(starts: np.ndarray, columns: np.ndarray, array: np.ndarray, shape
         tidy = csr_array((array, columns, starts), shape=(len(starts) - 1, dim), copy=True)
         tidy.sum_duplicates()
         starts, columns, array = tidy.indptr, tidy.indices, tidy.data
-    arrays = map(np.ascontiguousarray, (starts, columns, array), (np.int64, np.int32, None))
-    return SparseValues(*arrays, dim, len(shape)).without_zeros()
+    starts, columns = np.ascontiguousarray(starts, np.int64), np.ascontiguousarray(columns, np.int32)
+    return SparseValues(starts, columns, np.ascontiguousarray(array), dim, len(shape)).without_zeros()
 
 
 def as_vectors(data: Any, name: str) -> Any:

@@ -92,7 +92,7 @@ def query_unit(rule: Any, sizes: Any, square: float) -> float:
 
 
 @inner
-def key_limit(rule: Any, sizes: Any, square: float, distance: float) -> float:
+def key_limit(rule: Any, sizes: Any, square: float, distance: float) -> Any:
     """No row within this distance has a larger key."""
     if distance == np.inf:
         return np.float32(np.inf)

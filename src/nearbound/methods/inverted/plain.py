@@ -44,7 +44,7 @@ def _offer_picks(measure: Any, first: int, last: int, picks: Any, swapped: bool,
         measure_sparse(measure, picks[start:], count)
         for lane in range(last - first):
             for place in range(count):
-                query, row = first + lane, np.int64(picks[start + place])
+                query, row = np.int64(first + lane), np.int64(picks[start + place])
                 if swapped:
                     query, row = row, query
                 if measure.distances[place, lane] <= threshold(collector, query):

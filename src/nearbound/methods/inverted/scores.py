@@ -37,7 +37,7 @@ def add_lists(code: Code, postings: Any, space: Any, lists: Value, first: Value,
 
 
 @inner
-def gather_touched(postings: Any, allowed: Any, space: Any, lists: int) -> int:
+def gather_touched(postings: Any, allowed: Any, space: Any, lists: int) -> Any:
     """Write the keys of just the allowed rows in the lists side by side, and return how many. The lists are used up."""
     count, scores = np.uint64(0), space.scores
     for first in range(0, 8 * len(allowed), len(scores)):
