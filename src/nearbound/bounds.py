@@ -146,9 +146,9 @@ def prefix(a_head: ArrayLike, b_head: ArrayLike, a_tail_norm: ArrayLike, b_tail_
 
 
 def _count(value: Any, name: str, least: int) -> int:
-    if isinstance(value, bool) or not (isinstance(value, Real) and float(value).is_integer() and int(value) >= least):
+    if isinstance(value, bool) or not (isinstance(value, Real) and float(value).is_integer() and float(value) >= least):
         raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
-    return int(value)
+    return int(float(value))
 
 
 def jl_dimension(n: int, epsilon: float) -> int:

@@ -215,7 +215,7 @@ def run(
         weighted_for = None if isinstance(reducer, reduce.LDA) else metric
         rows = reduce_rows.read(file, text, columns, reading, plan.labels, like, weighted_for, plan.threads)
         _require_fit(reducer, rows, file, plan, outputs)
-        own = {"metric": metric, "p": scoring.p} if scoring.metric or rows.index is None else rows.index.describe()
+        own: Any = {"metric": metric, "p": scoring.p} if scoring.metric or rows.index is None else rows.index.describe()
         scoring, labels = replace(scoring, metric=own["metric"], p=own.get("p")), rows.labels(plan.labels)
         if measures:
             reducer, table = _measure(reducer, rows, labels, plan, scoring)

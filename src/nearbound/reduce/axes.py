@@ -31,7 +31,7 @@ def _exact_svd(rows: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     if len(rows) > _MOST_GRAM_ROWS:
         return np.linalg.svd(rows, full_matrices=False)[1:]
     blocks = (rows[:, part].astype(np.float64) for part in chunks(rows.T))
-    squares, mixes = spectrum(sum(block @ block.T for block in blocks), count)
+    squares, mixes = spectrum(sum((block @ block.T for block in blocks), np.zeros(())), count)
     axes = np.vstack([rows[:, part].T @ mixes for part in chunks(rows.T)])
     return np.sqrt(np.maximum(squares, 0)), np.linalg.qr(axes)[0].T  # which also gives flat directions an axis
 
@@ -45,10 +45,10 @@ class _Axes(Transformer):
 
     def _fit(self, X: Any, y: Any) -> Map:
         (rows, columns), count = X.shape, self._wanted(X.shape)
-        vars(self).pop("_moments", None)
+        self.__dict__.pop("_moments", None)
         widest = _WIDEST_SPARSE_SCATTER if is_sparse(X) else WIDEST_SCATTER
         if columns <= min(widest, max(256, 4 * rows)):
-            return self._from_moments(X, Moments.of(X, self._workers, self.normalize))
+            return self._from_moments(X, self._moments_of(X))
         require_finite(X, "X", self._workers)
         self._require_room(columns, count)
         return self._from_wide(X, count)
@@ -75,16 +75,24 @@ class _Axes(Transformer):
                     f"Batches may have at most {WIDEST_SCATTER:,} columns, not {rows.shape[1]:,}. Use fit."
                 )
             with reporting(None):
-                moments = Moments.of(rows, self._workers, self.normalize)
+                moments = self._moments_of(rows)
             seen = moments if seen is None else seen + moments
         if seen is None:
             raise ValueError("There are no batches to fit on.")
         self.map_ = self._from_moments(rows, seen)
 
+    def _moments_of(self, X: Any) -> Moments:
+        with small_algebra(*X.shape):
+            return Moments.of(X, self._workers, self.normalize)
+
     def _share(self) -> float | None:
         """n_components, if it is a share of the variance."""
         given = self.n_components
-        return float(given) if isinstance(given, Real) and not isinstance(given, Integral) and 0 < given < 1 else None
+        return (
+            float(given)
+            if isinstance(given, Real) and not isinstance(given, Integral) and 0 < float(given) < 1
+            else None
+        )
 
     def _wanted(self, shape: tuple[int, int]) -> int:
         """How many axes to solve for."""
@@ -95,7 +103,7 @@ class _Axes(Transformer):
     def _from_moments(self, X: Any, moments: Moments) -> Map:
         count, mean, scatter = moments.count, moments.mean, moments.scatter
         scatter = scatter if self._centres else scatter + count * np.outer(mean, mean)
-        with small_algebra(len(mean)):
+        with small_algebra(len(mean), len(mean)):
             squares, axes = spectrum(scatter, self._wanted((count, len(mean))))
             found = self._from_axes(X, count, mean, scatter.diagonal(), squares, axes)
         self._moments = moments
@@ -109,7 +117,7 @@ class _Axes(Transformer):
         exact = count > 0.8 * min(X.shape) or (X.shape[0] <= _MOST_GRAM_ROWS and not is_sparse(X))
         if exact and is_sparse(X):
             self._require_room(*X.shape)
-        rows = X.astype(float_type(X.dtype), copy=False) if is_sparse(X) and not exact else as_floats(X)
+        rows: Any = X.astype(float_type(X.dtype), copy=False) if is_sparse(X) and not exact else as_floats(X)
         rows = normalize(rows) if self.normalize else rows
         mean, sparse = mean_of(rows), is_sparse(rows)
         centre = mean if self._centres else np.zeros_like(mean)

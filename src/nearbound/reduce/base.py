@@ -51,10 +51,10 @@ def _pools() -> ThreadpoolController:
 
 
 @contextmanager
-def small_algebra(dim: int) -> Iterator[None]:
+def small_algebra(rows: int, dim: int) -> Iterator[None]:
     """Hold BLAS to one thread for a small matrix. More gain nothing, and then spin on the cores that kernels need."""
     # The limit is the whole process's, so two threads that overlapped would restore each other's.
-    if 64 < dim <= 1024 and _limiting.acquire(blocking=False):
+    if rows * dim > 2**12 and dim <= 1024 and _limiting.acquire(blocking=False):
         try:
             with _pools().limit(limits=1, user_api="blas"):
                 yield
@@ -89,7 +89,7 @@ class Reducer(BaseEstimator, Saved):
     @contextmanager
     def _unchanged_on_failure(self) -> Iterator[None]:
         before = dict(vars(self))
-        vars(self).pop("table_", None)  # the command line's note of the columns that it was fitted on
+        self.__dict__.pop("table_", None)  # the command line's note of the columns that it was fitted on
         try:
             yield
         except BaseException:
@@ -152,7 +152,7 @@ class Reducer(BaseEstimator, Saved):
         return dict(vars(self))
 
     def __setstate__(self, state: dict) -> None:
-        vars(self).update(state)
+        self.__dict__.update(state)
 
 
 class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Reducer):

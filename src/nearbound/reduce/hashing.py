@@ -20,7 +20,7 @@ class _Hashing(Unlearned):
         tokens = holds_tokens(X)
         if reset and tokens:
             for name in ("n_features_in_", "feature_names_in_"):
-                vars(self).pop(name, None)
+                self.__dict__.pop(name, None)
         elif reset or hasattr(self, "n_features_in_"):
             if tokens:
                 raise TypeError(f"This {type(self).__name__} was fitted on a matrix, so it cannot take tokens.")

@@ -70,7 +70,7 @@ class Clusters(Transformer):
         one_of(self.output, "output", ("distances", "one_hot"))
         if (count := whole_number(self.n_components, "n_components", 1)) > X.shape[0]:
             raise ValueError(f"n_components={count} is more than the data has, with {X.shape[0]:,} sample(s).")
-        model = KMeans(count, metric=self.metric, random_state=self._seed(), threads=self.threads).fit(X)
+        model: Any = KMeans(count, metric=self.metric, random_state=self._seed(), threads=self.threads).fit(X)
         output = float_type(X.dtype).name if self._gives_floats() else "bool"
         return Centres(np.ascontiguousarray(model.cluster_centers_), self.metric, output, is_sparse(X))
 

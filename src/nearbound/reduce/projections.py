@@ -159,7 +159,7 @@ class HyperplaneBits(Unlearned):
         if is_sparse(X):
             return Activated(linear_map(X, normals, centre if self.center else None), "positive")
         groups = np.split(normals.astype(np.float64), range(inputs, bits, inputs), axis=1)
-        with small_algebra(inputs):
+        with small_algebra(bits, inputs):
             return Signs.of(np.hstack([_orthonormal(group) for group in groups]), centre)
 
     def _bytes_each(self, dtype: np.dtype) -> float:

@@ -40,7 +40,7 @@ class Sampler(Reducer):
 
     def _choose_among(self, parts: Parts, total: int, y: Any) -> Self:
         count = self.n_rows
-        if isinstance(count, Real) and not isinstance(count, Integral) and 0 < count <= 1:
+        if isinstance(count, Real) and not isinstance(count, Integral) and 0 < float(count) <= 1:
             count = max(1, round(total * float(count)))
         if (count := whole_number(count, "n_rows", 1)) > total:
             raise ValueError(f"n_rows={count} is more than the data has, with {total:,} sample(s).")

@@ -87,7 +87,7 @@ def _f_statistics(X: np.ndarray, labels: Labels, threads: int) -> np.ndarray:
         rows = np.subtract(X[part], X[0], dtype=np.float64)
         return np.vstack([rows.sum(axis=0), np.einsum("ij,ij->j", rows, rows), design[:, part] @ rows])
 
-    found = sum(run_slices(sums, count, max(2**18 // X.shape[1], 16 * len(sizes)), threads))
+    found: Any = sum(run_slices(sums, count, max(2**18 // X.shape[1], 16 * len(sizes)), threads))
     mean, groups = found[0] / count, max(2, len(sizes))
     total, centred = found[1] - found[0] * mean, found[2:] - np.outer(design.sum(axis=1), mean)
     explained = (centred**2 / sizes[:, None]).sum(axis=0)

@@ -1,7 +1,7 @@
 """The mean and the scatter matrix of rows, in one pass and in constant memory."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,13 +13,16 @@ from nearbound.runtime.progress import report
 from nearbound.runtime.threads import checkpoint, run_jobs, run_slices
 from nearbound.transforms.linear import PANEL
 from nearbound.transforms.maps.ahead import Ahead
-from nearbound.transforms.maps.base import VALUES_AT_ONCE, as_floats, chunks, float_type, is_sparse, require_finite
+from nearbound.transforms.maps.base import VALUES_AT_ONCE, as_floats, float_type, is_sparse, require_finite
 from nearbound.transforms.maps.shorts import NORM, TILE, VECTOR, rounded, tile_sums, tile_vectors
 
 _BLOCK = 256  # rows that share a scale for each column; a value is then rounded to 1/2000 of its column's spread
-_BLOCKS_IN_FLOAT32 = 32
+_SHARE = 32 * _BLOCK  # rows of one job, which sums them in float32
 _KERNEL_PAYS = 2**27  # multiply-adds
 _SAFE = 1e-12, 1e12  # spreads whose squares and sums stay far inside float32
+_WIDEST_SHARED = 1024  # columns; wider products are left to BLAS's own threads
+
+Sums = tuple[np.ndarray, np.ndarray]  # of the centred rows, and of their outer products
 
 
 @emitted()
@@ -87,42 +90,55 @@ def _unit_rows(rows: Any) -> np.ndarray:
         return frozen(rows / norms[:, None])
 
 
-def _sums_by_kernel(rows: Any, read: Callable, centre: np.ndarray, threads: int) -> tuple[np.ndarray, np.ndarray]:
-    (count, dim), share = rows.shape, _BLOCK * _BLOCKS_IN_FLOAT32
-    wide = dim + PANEL - 1 & -PANEL
-    padded = frozen(np.pad(centre, (0, wide - dim)).astype(np.float32))
-    at_once = _BLOCK * max(1, min(_BLOCKS_IN_FLOAT32, 2**24 // dim**2))
-
-    def job(first: int) -> tuple[np.ndarray, np.ndarray]:
-        space, sums = aligned_zeros((2, wide), np.float32), aligned_zeros(wide, np.float32)
-        panels = aligned_zeros((wide // PANEL, _BLOCK // 2, PANEL), np.int32)
-        out, stop = aligned_zeros((wide // PANEL, wide, PANEL), np.float32), min(count, first + share)
-        for start in range(first, stop, at_once):
-            checkpoint()
-            _accumulate(read(rows[start : min(stop, start + at_once)]), padded, space, panels, sums, out)
-        return sums, out
-
-    # The shares are fixed and added in order, so the number of threads changes nothing.
-    firsts, wave = range(0, count, share), max(threads, 2**24 // wide**2)
-    total, products = np.zeros(wide), np.zeros((wide // PANEL, wide, PANEL))
+def _in_order(job: Callable[[int, int], Sums], shape: tuple[int, int], threads: int) -> Iterator[Sums]:
+    """The sums of each share of the rows. The shares are fixed, so the number of threads changes nothing."""
+    count, dim = shape
+    firsts, wave = range(0, count, _SHARE), max(threads, 2**23 // (dim + PANEL) ** 2)
     for done in range(0, len(firsts), wave):
         report("Fitting", done, len(firsts))
         some = firsts[done : done + wave]
-        for sums, out in run_jobs(lambda n: job(some[n]), len(some), threads):  # noqa: B023
-            total += sums
-            for panel in range(len(out)):
-                products[panel, : (panel + 1) * PANEL] += out[panel, : (panel + 1) * PANEL]
+        yield from run_jobs(lambda n: job(some[n], min(count, some[n] + _SHARE)), len(some), threads)  # noqa: B023
+
+
+def _sums_by_kernel(rows: Any, read: Callable, centre: np.ndarray, threads: int) -> Sums:
+    dim, wide = len(centre), len(centre) + PANEL - 1 & -PANEL
+    padded, step = frozen(np.pad(centre, (0, wide - dim)).astype(np.float32)), _BLOCK * max(1, 2**24 // dim**2)
+
+    def job(first: int, stop: int) -> Sums:
+        space, sums = aligned_zeros((2, wide), np.float32), aligned_zeros(wide, np.float32)
+        panels = aligned_zeros((wide // PANEL, _BLOCK // 2, PANEL), np.int32)
+        out = aligned_zeros((wide // PANEL, wide, PANEL), np.float32)
+        for start in range(first, stop, step):
+            checkpoint()
+            _accumulate(read(rows[start : min(stop, start + step)]), padded, space, panels, sums, out)
+        return sums, out
+
+    total, products = np.zeros(wide), np.zeros((wide // PANEL, wide, PANEL))
+    for sums, out in _in_order(job, rows.shape, threads):
+        total += sums
+        for panel in range(len(out)):
+            products[panel, : (panel + 1) * PANEL] += out[panel, : (panel + 1) * PANEL]
     upper = np.triu(np.hstack(list(products))[:dim, :dim])
     return total[:dim], upper + np.triu(upper, 1).T
 
 
-def _sums_in_float64(rows: Any, read: Callable, centre: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    total, products = np.zeros(len(centre)), np.zeros((len(centre), len(centre)))
-    for part in chunks(rows):
-        report("Fitting", part.start, rows.shape[0])
-        centred = read(rows[part]) - centre
-        total += centred.sum(axis=0)
-        products += centred.T @ centred
+def _sums_in_float64(rows: Any, read: Callable, centre: np.ndarray, threads: int) -> Sums:
+    dim, step = len(centre), max(2048, 2**16 // len(centre))
+
+    def job(first: int, stop: int) -> Sums:
+        sums, out = np.zeros(dim), np.zeros((dim, dim))
+        for start in range(first, stop, step):
+            checkpoint()
+            with np.errstate(all="ignore"):  # bad values show in the result
+                centred = read(rows[start : min(stop, start + step)]) - centre
+                sums += np.ones(len(centred)) @ centred
+                out += centred.T @ centred
+        return sums, out
+
+    total, products = np.zeros(dim), np.zeros((dim, dim))
+    for sums, out in _in_order(job, rows.shape, threads):
+        total += sums
+        products += out
     return total, products
 
 
@@ -156,14 +172,14 @@ class Moments:
         with np.errstate(all="ignore"):  # bad values show in the result
             read = _unit_rows if unit else as_floats
             centre, sums = mean_of(read(rows[:: -(-count // 256)])), None
-            if float_type(rows.dtype) == np.float32 and count * dim * dim >= _KERNEL_PAYS:
+            if float_type(rows.dtype) == np.float32 and count * max(dim, PANEL) ** 2 >= _KERNEL_PAYS:
                 centre = centre.astype(np.float32).astype(np.float64)
                 sums = _sums_by_kernel(rows, read, centre, threads)
                 spreads = np.sqrt(sums[1].diagonal() / count)
                 if not _SAFE[0] < spreads.max() < _SAFE[1]:
                     sums = None
             if sums is None:
-                sums = _sums_in_float64(rows, read, centre)
+                sums = _sums_in_float64(rows, read, centre, threads if dim <= _WIDEST_SHARED else 1)
             shift = sums[0] / count
             scatter = sums[1] - count * np.outer(shift, shift)
         if not np.isfinite(scatter).all():
