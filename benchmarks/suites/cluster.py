@@ -16,7 +16,7 @@ from ..measure import US, cost, timed
 from ..results import Figure, Row
 from ..sets import VectorSet
 
-ROUNDS, THREADS, SEEDS = 20, 2, 3
+ROUNDS, THREADS, SEEDS = 20, 2, 5
 CORPORA = Path(__file__).parents[3] / "shared" / "corpora"
 
 Fit = Callable[[int], np.ndarray]  # from a seed to centres; every side also labels all rows
@@ -67,7 +67,7 @@ def _super(rows: np.ndarray, k: int, quantizer: str, seed: int) -> np.ndarray:
 
 
 def _compare(case: str, sides: dict[str, Fit], objective: Callable[[np.ndarray], float]) -> Iterator[Figure]:
-    """Each side's best time and mean objective over the seeds. A peer far behind the fastest runs only once."""
+    """Each side's best time and mean objective over the seeds. A peer that takes seconds runs only once."""
     sides[US](SEEDS)  # compiles
     seconds, objectives, peaks = {name: [] for name in sides}, {name: [] for name in sides}, {}
     for seed in range(SEEDS):
@@ -76,7 +76,7 @@ def _compare(case: str, sides: dict[str, Fit], objective: Callable[[np.ndarray],
             if seed == 0:
                 spent, centres = cost(partial(fit, seed))
                 taken, peaks[name] = spent.seconds, spent.peak
-            elif name == US or min(seconds[name]) < 1.5 * leader:
+            elif name == US or min(seconds[name]) < max(1.5 * leader, 1):
                 taken, centres = timed(partial(fit, seed))
             else:
                 continue
@@ -113,7 +113,7 @@ def dense(k: int, data: VectorSet) -> Iterator[Figure]:
 def few(data: VectorSet) -> Iterator[Figure]:
     """Twenty rounds of Euclidean k-means over all rows, and then each row's label, on two threads. Ours includes \
 k-means++; the peers start from random rows, their quickest way. Times are the best, and objectives the mean, of up to \
-three seeds."""
+five seeds."""
     return dense(20, data)
 
 

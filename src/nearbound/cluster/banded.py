@@ -29,9 +29,10 @@ def _in_bands(centres: np.ndarray, numbers: np.ndarray, width: int) -> np.ndarra
     """The numbers, ordered so that each run of `width` is alike: by halving along the widest direction."""
     if len(numbers) <= width:
         return numbers
-    spread = centres[numbers] - centres[numbers].mean(axis=0)
+    spread = centres[numbers]
+    spread -= spread.mean(axis=0)
     along = np.sin(np.arange(1.0, len(numbers) + 1) ** 2)
-    for _ in range(4):
+    for _ in range(3):
         along = np.einsum("ij,j->i", spread, np.einsum("ij,i->j", spread, along))
         along /= abs(along).max() or 1
     halves = np.split(numbers[along.argsort(kind="stable")], [-(-len(numbers) // (2 * width)) * width])
@@ -101,9 +102,11 @@ class BandedRows(DenseRows):
         return np.sqrt(shifts) if self._squared else shifts
 
     def _label(self, centres: np.ndarray, share: float) -> np.ndarray:
-        shifts = self._shifts(centres) if centres.shape == self._centres.shape and share <= self._share else None
+        shifts = self._shifts(centres) if centres.shape == self._centres.shape else None
         if shifts is None or shifts.max() > 1e30 or (self._squared and np.median(shifts) > _LONG_MOVE):
             self._arrange(_in_bands(centres, np.arange(len(centres)), _band_width(len(centres))))
+        elif share > self._share:  # likely bounds prove nothing
+            self._arrange(self._order[: len(centres)])
         else:
             drifts, band_drifts, width = self._round[:3]
             # In many dimensions a centre hardly ever moves straight at a row, so half of its shift will do.
@@ -121,3 +124,8 @@ class BandedRows(DenseRows):
     def nearest(self, centres: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         labels = self._label(centres, 1.0) if len(centres) > 1 else np.zeros(self.count, np.int32)
         return labels, self.own_costs(centres, labels)
+
+    def rough_costs(self, pick: int) -> np.ndarray:
+        """An offset is a row's cost from the middle of the data, which saves a pass over the rows."""
+        offsets = np.concatenate([encoded.offsets for _, encoded in self._parts])
+        return offsets + offsets[pick] if self._squared else super().rough_costs(pick)

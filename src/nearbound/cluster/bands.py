@@ -64,12 +64,14 @@ class Block(NamedTuple):
         room = max(48, min(384, _BYTES_AT_ONCE // dim))
         return cls(
             np.empty(room, np.int32),
-            *np.zeros((2, room + 1), np.int64),
+            np.zeros(room + 1, np.int64),
+            np.zeros(room + 1, np.int64),
             np.empty(room),
             np.empty(entries, np.int32),
             aligned_zeros((entries, width), np.float32),
             np.zeros(bands, np.int64),
-            *np.empty((2, bands, room), np.int32),
+            np.empty((bands, room), np.int32),
+            np.empty((bands, room), np.int32),
             np.empty(entries * width + GROUP, np.int32),
             np.empty(places, np.int32),
         )
@@ -119,8 +121,9 @@ def _list_doubted(
         lower = (centres.slacks + place).load(GROUP).times_plus(-slack, estimates)
         within = lower <= limit.to(F32)
         rest.value = rest.value.at_most(within.choose(np.inf, lower))
-        (block.doubted + count.value).store((code.counting(I32, GROUP) + place.to(I32)).compress(within))
-        count.value += within.mask().apply("ctpop")
+        with code.when(within.mask().differs(0), likely=False):
+            (block.doubted + count.value).store((code.counting(I32, GROUP) + place.to(I32)).compress(within))
+            count.value += within.mask().apply("ctpop")
     return count.value, rest.value.fold(Value.at_most)
 
 

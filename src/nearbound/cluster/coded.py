@@ -180,6 +180,13 @@ class CodedRows(DenseRows):
         labels = self.label(centres, 1.0) if len(centres) > 1 else np.zeros(self.count, np.int32)
         return labels, self.own_costs(centres, labels)
 
+    def rough_costs(self, pick: int) -> np.ndarray:
+        """A bias is a row's cost from the middle of the data, which saves a pass over the rows."""
+        biases, is_wild = self._codes.biases[: self.count], np.isinf(self._codes.slacks).any()
+        if is_wild or self.metric.uses_norms or self.metric.geometry is Geometry.GAP_SUM:
+            return super().rough_costs(pick)
+        return biases + np.float64(biases[pick])
+
     def costs_from(self, picks: np.ndarray, ceilings: np.ndarray) -> np.ndarray:
         costs, limits = np.full((len(picks), self.count), np.inf), np.zeros(len(self._codes.rows), np.float32)
         with np.errstate(over="ignore"):

@@ -18,6 +18,7 @@ from nearbound.runtime.threads import checkpoint, run_slices
 from nearbound.stores.values import Values, measure_rows, widen
 
 VALUES_AT_ONCE = 2**21
+_FEW_SUMS, _ROWS_FOR_A_SUM = 128, 32
 
 
 class Rows:
@@ -57,6 +58,10 @@ class Rows:
     def label(self, centres: np.ndarray) -> np.ndarray:
         """The labels for one round, which may be wrong for a rare row that is all but tied."""
         return self.nearest(centres)[0]
+
+    def rough_costs(self, pick: int) -> np.ndarray:
+        """Numbers that stay in proportion to the rows' costs from one of them, or above it."""
+        return self.nearest(self.take(np.array([pick])))[1]
 
     def costs_from(self, picks: np.ndarray, ceilings: np.ndarray) -> np.ndarray:
         """(picks, rows) costs. One that is above its row's ceiling may be given as infinite."""
@@ -112,7 +117,16 @@ class DenseRows(Rows):
         return np.einsum("ij,j->i", self.matrix, vector)
 
     def add_to(self, sums: np.ndarray, picks: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> None:
-        add_rows(self.values, picks, labels, weights, sums, self.threads_for(2 * len(picks)))
+        threads, size = self.threads_for(2 * len(picks)), max(_ROWS_FOR_A_SUM * len(sums), len(picks) // 32, 2048)
+        if len(sums) > _FEW_SUMS:
+            return add_rows(self.values, picks, labels, weights, sums, threads)
+
+        def add(part: slice) -> np.ndarray:
+            add_rows(self.values, picks[part], labels[part], weights[part], own := np.zeros_like(sums), 1)
+            return own
+
+        # With few sums, each run of rows can have its own. A row that moves is then fetched once, and in order.
+        sums += sum(run_slices(add, len(picks), size, threads))
 
     def nearest(self, centres: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         with reporting(None):

@@ -7,7 +7,7 @@ import numpy as np
 from nearbound.cluster.rows import Rows
 from nearbound.runtime.progress import report
 
-_SMALLEST_POOL, _POOL_FOR_A_CENTRE = 4096, 8
+_SMALLEST_POOL, _POOL_FOR_A_CENTRE = 4096, 4
 _STALE = 4  # a pool is drawn again once its total cost has fallen this many times
 _COSTS_AT_ONCE = 2**20
 
@@ -59,19 +59,20 @@ def spread_rows(rows: Rows, weights: np.ndarray, k: int, random: np.random.Rando
             order[[*first, *_extend(rows, weights, _live_costs(rows, weights, first), 1, k, 0, random)]], k
         )
     # A pool drawn by cost, and weighted against that, stands for all rows. It misses no far group, however small.
-    picks = latest = _draw(weights, 1, random)
-    costs = np.full(rows.count, np.inf)
-    while len(picks) < k and len(latest):
-        costs = np.minimum(costs, _live_costs(rows, weights, latest))
-        if not (chances := weights * costs).any():
+    picks, measured = _draw(weights, 1, random), 0
+    costs, guide = np.full(rows.count, np.inf), np.where(weights > 0, rows.rough_costs(picks[0]), 0)
+    while (chances := weights * guide).any():
+        drawn, times = np.unique(_draw(chances, size, random), return_counts=True)
+        pool, shares = rows.subset(drawn), times * (guide[drawn].min() / guide[drawn])
+        own = costs[drawn] if measured else pool.nearest(rows.take(picks))[1]
+        picks = np.append(picks, drawn[_extend(pool, shares, own, len(picks), k, 1 / _STALE, random)])
+        if len(picks) in (k, measured):
             break
-        pool, times = np.unique(_draw(chances, size, random), return_counts=True)
-        own = costs[pool]
-        latest = pool[_extend(rows.subset(pool), times * (own.min() / own), own, len(picks), k, 1 / _STALE, random)]
-        picks = np.concatenate([picks, latest])
+        guide = costs = np.minimum(costs, _live_costs(rows, weights, picks[measured:]))
+        measured = len(picks)
     return np.resize(picks, k)
 
 
 def random_rows(rows: Rows, weights: np.ndarray, k: int, random: np.random.RandomState) -> np.ndarray:
-    count = min(k, np.count_nonzero(weights))
+    count = min(k, int(np.count_nonzero(weights)))
     return np.resize(random.choice(rows.count, count, replace=False, p=weights / weights.sum()), k)

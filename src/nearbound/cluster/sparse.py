@@ -37,7 +37,7 @@ def narrowed(matrix: csr_array, start: np.ndarray | None, k: int) -> tuple[csr_a
             f"{k:,} dense centres of {matrix.shape[1]:,} columns are past the limit of {MOST_CENTRE_VALUES:,} values. "
             "Ask for fewer clusters, or drop rare columns."
         )
-    is_used = np.zeros(matrix.shape[1], bool) if start is None else start.any(axis=0)
+    is_used: Any = np.zeros(matrix.shape[1], bool) if start is None else start.any(axis=0)
     is_used[matrix.indices] = True
     if not 0 < len(used := np.flatnonzero(is_used)) < 0.9 * len(is_used):
         return matrix, start, None
