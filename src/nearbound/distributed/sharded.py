@@ -83,7 +83,8 @@ class ShardedIndex:
         nodes = working_nodes() or [(ray.get_runtime_context().get_node_id(), 1)]
         homes = [nodes[number % len(nodes)] for number in range(len(self._rows))]
         # They reserve no CPU: an idle index should not keep another from being opened or built.
-        actor = ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=_RETRIES)(Shard)
+        # But Ray puts an actor that reserves nothing at all on a random node, whichever was asked for.
+        actor = ray.remote(num_cpus=0, memory=2**20, max_restarts=-1, max_task_retries=_RETRIES)(Shard)
         sharing, blank = Counter(homes), self._blank.get([])
         return [
             actor.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=True)).remote(
@@ -235,3 +236,6 @@ class ShardedIndex:
         raise TypeError("An index in shards is read-only. To change it, build it again.")
 
     add = upsert = remove = save = _refuse
+
+    def duplicates(self, *_: Any, **__: Any) -> NoReturn:
+        raise TypeError("An index in shards cannot group duplicates. `within` finds those of given rows.")
