@@ -28,6 +28,7 @@ from nearbound.text.strings import as_strings
 from nearbound.text.terms.weights import term_matrix
 
 _FEW_ROWS, _ENOUGH_TEXTS, _MOST_NOTED, _MOST_COLUMNS = 5000, 100, 20, 10
+_SHORT = {"commonest_class": "class", "nearest_cluster": "nearest"}  # so that a terminal has room for the terms
 
 
 @dataclass
@@ -179,7 +180,7 @@ def run(data: Data, fitting: Fitting, outputs: Outputs) -> None:
             plots.save(figure, outputs.plot)
         note(f"Drew {outputs.plot}")
     if sys.stdout.isatty():
-        _deliver(clusters, None)
+        _deliver(clusters.rename_columns([_SHORT.get(name, name) for name in clusters.column_names]), None)
         if 2 < len(names) <= _MOST_COLUMNS:
             note("Distances between the centres:")
             _deliver(_gap_table(np.vectorize(lambda gap: float(f"{gap:.3g}"))(summary.gaps)), None)

@@ -160,10 +160,8 @@ class CodedRows(DenseRows):
 
         def compare(part: slice) -> None:
             room, measure = part.stop - part.start + _COLUMN, stored.measure(self.metric, self.values, 1, k)
-            marks = np.empty((-(-k // _WORD), room), np.uint32)
-            space = Space(
-                aligned_zeros((k, _COLUMN), np.float32), marks, *np.empty((2, room), np.int32), np.empty(k, np.int32)
-            )
+            marks, (only, waiting) = np.empty((-(-k // _WORD), room), np.uint32), np.empty((2, room), np.int32)
+            space = Space(aligned_zeros((k, _COLUMN), np.float32), marks, only, waiting, np.empty(k, np.int32))
             _compare(self._codes, queries, part.start, ceilings, measure, space, labels[part], costs)
 
         # Sized for the worst case, in which every centre needs its true distance.

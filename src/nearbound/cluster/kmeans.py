@@ -88,6 +88,11 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
            [10.5]])
     """
 
+    cluster_centers_: Any
+    labels_: Any
+    inertia_: float
+    n_iter_: int
+
     def __init__(
         self,
         n_clusters: int = 8,

@@ -45,7 +45,7 @@ def _draw_map(axes: Any, summary: Summary, shown: int, axis_names: Sequence[str]
 
 
 def _draw_gaps(axes: Any, summary: Summary, shown: int, names: Sequence[str]) -> None:
-    gaps = np.ma.masked_array(summary.gaps[:shown, :shown], np.eye(shown) * (shown > 1))
+    gaps = np.ma.masked_array(summary.gaps[:shown, :shown], np.eye(shown, dtype=bool) & (shown > 1))
     image = axes.imshow(gaps, cmap="Blues_r", aspect="auto")
     axes.set_xticks(range(shown))
     axes.set_yticks(range(shown), [f"{n}  {plots.label(names[n], 40)}  ({summary.sizes[n]:,})" for n in range(shown)])
