@@ -137,6 +137,8 @@ def test_dedup_of_vectors(command):
     assert column(command("dedup rows.npy"), "id") == ["0", "2", "1", "3"]
     command("dedup rows.npy --metric euclidean --max-distance 0.5 --cleaned clean.npy")
     assert np.load("clean.npy").tolist() == [[1, 0], [0, 1], [2, 0]]
+    Path("stars.csv").write_text("name,stars\na,1\nb,5\n")
+    assert "one number in each row" in command("dedup stars.csv --cleaned none.csv", fails=True)
     Path("words.vec").write_text("3 2\nof 1 0\nthe 0 1\nto 2 0\n")
     command("dedup words.vec --cleaned clean.vec")
     assert Path("clean.vec").read_text() == "2 2\nof 1 0\nthe 0 1\n"

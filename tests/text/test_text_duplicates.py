@@ -41,7 +41,7 @@ def test_pairs_just_at_the_threshold_are_seldom_missed(least, size, shift):
 
 
 def test_short_and_wordless_texts_pair_only_with_their_like():
-    found = find_duplicates(["cat", "dog", "cat", "😀", "😡", "", "😀", "cat cat"])
+    found = find_duplicates(["cat", "dog", "cat", "😀", "😡", "", "😀", "cat cat", "", " ", " "])
     assert [group.tolist() for group in found] == [[0, 2], [3, 6]]
     assert len(find_duplicates([])) == 0
 

@@ -57,7 +57,13 @@ class Deduplicated:
         if self._data:
             self._index.duplicates(**options)  # checks them before the build
             self._index.add(self._data.texts if self.are_texts else self._data.values)
-            if not self.are_texts and measure.metric is None and self._index.dim < _FEW_DIMENSIONS:
+            by_default = not self.are_texts and measure.metric is None
+            if by_default and self._index.dim == 1:
+                raise ValueError(
+                    f"{self._source.path} has one number in each row, and under cosine all of one sign are duplicates. "
+                    "Give --text-column to compare texts, or --metric euclidean and --max-distance."
+                )
+            if by_default and self._index.dim < _FEW_DIMENSIONS:
                 note("Hint: cosine compares only directions. For like values, give --metric euclidean --max-distance.")
         return self._index.duplicates(**options)
 

@@ -44,13 +44,13 @@ def empty_index(measure: Measure, weighing: Weighing) -> Any:
     require_plain(measure)
     if weighing.model and weighing.weighting:
         raise ValueError("--model embeds the texts, so --weighting does not apply.")
-    options = {"metric": measure.metric, "p": measure.p, "threads": measure.threads}
+    options: dict[str, Any] = {"metric": measure.metric, "p": measure.p, "threads": measure.threads}
     return nearbound.DocumentIndex(weighting=weighing.weighting or "tfidf", model=weighing.model, **options)
 
 
 def require_plain(measure: Measure) -> None:
-    if measure.scale or measure.recall not in (None, 1):
-        raise ValueError("--scale and --recall are for vectors. Texts are always searched exactly.")
+    if replace(measure, metric=None, p=None, threads=None) not in (Measure(), Measure(recall=1)):
+        raise ValueError("--scale, --recall and --method are for vectors. Texts are always searched exactly.")
 
 
 def agree(index: Any, path: Path, measure: Measure, weighing: Weighing) -> None:

@@ -185,7 +185,7 @@ def _index_lines(facts: dict[str, Any]) -> dict[str, Any]:
 
     return {
         "rows": f"{facts['rows']:,}",
-        "terms" if facts.get("weighting") else "dimensions": facts["dim"],
+        "terms" if facts.get("weighting") else "dimensions": facts["dim"] and f"{facts['dim']:,}",
         **{name: facts.get(name) for name in ("weighting", "tokenizer", "model", "passages")},
         "reduced to": facts.get("reduce") and f"{facts['reduced_dim']}, by {facts['reduce']}",
         "texts": facts.get("text_column") and f"from column {facts['text_column']}",

@@ -136,7 +136,7 @@ def _files(folder: Path) -> Iterator[Path]:
 
 
 def _from_folder(source: Source) -> Texts:
-    names, texts, skipped = [], [], set()
+    names, skipped = [], set()
     for path in _files(source.path):
         # Mail and news folders number their files.
         if (path.suffix.lower() in PLAIN_SUFFIXES or path.suffix[1:].isdecimal()) and path.is_file():
@@ -148,6 +148,7 @@ def _from_folder(source: Source) -> Texts:
         known = listing(PLAIN_SUFFIXES[1:])
         raise ValueError(f"{source.path} has no text files ({known} or no extension){f'; {others}' * bool(skipped)}.")
     names.sort()
+    texts: list[bytearray] = []
     for name in names:
         report(f"Reading {source.path.name}", len(texts), len(names))
         with naming(file := replace(source, path=source.path / name)), reporting(None):
@@ -239,5 +240,5 @@ def _from_table(
     summary = f"{_counted(len(texts))} from column {chosen.name}; "
     summary += f"ids from column {ids.name}" if ids else "ids are row numbers from 0"
     summary += f"; metadata from {listing([column.name for column in kept])}" * bool(kept)
-    used = (chosen.name, ids and ids.name) if table.named else (None, None)
-    return Texts(texts, ids and ids.as_ids(), metadata, [summary, *table.notes, *remarks], *used, table)
+    text_name, id_name = (chosen.name, ids.name if ids else None) if table.named else (None, None)
+    return Texts(texts, ids and ids.as_ids(), metadata, [summary, *table.notes, *remarks], text_name, id_name, table)

@@ -25,6 +25,7 @@ from nearbound.text.results import Hits
 from nearbound.text.shelf import Shelf
 from nearbound.text.strings import picked
 
+Filters = tuple[Any, Any, Any]  # where, only and exclude
 _PASSES_FOR_A_REBUILD = 10
 
 
@@ -112,12 +113,12 @@ class Collection:
         ids, labels = self.labels.ids_at(rows), self.labels
         return Neighbors(ids, distances, self.metric, *((labels, rows.copy()) if labels.has_metadata else ()))
 
-    def nearest(self, queries: Any, k: int, filters: tuple, threads: int) -> Hits:
+    def nearest(self, queries: Any, k: int, filters: Filters, threads: int) -> Hits:
         """Search with a sparse matrix. A query without any known term has no hits."""
         assert self.index is not None
         if not self.labels.count:
             return self._nothing(queries.shape[0], filters)
-        found = self.index.search(queries, k, *filters, threads=threads)
+        found = self.index.search(queries, k, *filters, None, threads)
         return Hits(found, (found.distances < self.contents.unrelated) & (np.diff(queries.indptr) > 0)[:, None])
 
     def _allowed(self, where: Any, only: Any, exclude: Any) -> np.ndarray | None:
@@ -132,7 +133,7 @@ class Collection:
                 allowed &= np.isin(np.arange(len(allowed)), labels.find(as_ids(ids, name), name)) == (name == "only")
         return allowed[self.live]
 
-    def nearest_unindexed(self, keys: np.ndarray, k: int, filters: tuple, threads: int) -> Neighbors | None:
+    def nearest_unindexed(self, keys: np.ndarray, k: int, filters: Filters, threads: int) -> Neighbors | None:
         """One query's hits, or None once such searches have cost as much as building the index would."""
         if next(self.passes) >= _PASSES_FOR_A_REBUILD or (unsettled := self.contents.unsettled) is None:
             return None
@@ -140,22 +141,23 @@ class Collection:
         if not len(positions):
             return self.neighbors(positions, np.empty(0))
         columns, weights, rows = unsettled.vectors(keys, self.contents.shelf.take(positions))
-        best, distances = search(SparseVector(columns, weights, rows.shape[1]), rows, k, self.metric.name, threads=1)
+        query: Any = SparseVector(columns, weights, rows.shape[1])
+        best, distances = search(query, rows, k, self.metric.name, threads=1)
         return self.neighbors(self.live[positions[best]], distances)
 
-    def _nothing(self, queries: int, filters: tuple) -> Hits:
+    def _nothing(self, queries: int, filters: Filters) -> Hits:
         self.labels.view(*filters)  # a wrong filter is an error all the same
         none = np.empty((queries, 0), np.int64)
         return Hits(self.neighbors(none, none.astype(np.float64)), none.astype(bool))
 
-    def similar(self, ids: Any, k: int, filters: tuple, threads: int) -> Hits:
+    def similar(self, ids: Any, k: int, filters: Filters, threads: int) -> Hits:
         assert self.index is not None
         own, state = self.live if ids is None else self.labels.require(ids), self.index._state
         view, queries = state.view(*filters), self.contents.queries_at(own, threads)
         if not (len(own) and view.count):
             return self._nothing(len(own), filters)
         if queries is None and state.count == self.labels.count and view.count > k:
-            found = self.index.similar(None if ids is None else state.ids_at(own), k, *filters, threads=threads)
+            found = self.index.similar(None if ids is None else state.ids_at(own), k, *filters, None, threads)
             keep = np.ones(found.ids.shape, bool)
         else:
             values = state.values_at(own) if queries is None else self.index._queries(state, queries, threads)

@@ -18,7 +18,7 @@ from nearbound.index.vectors import whole_number
 from nearbound.metrics import find_metric
 from nearbound.runtime.threads import thread_count
 from nearbound.stores.sparse import SparseVector
-from nearbound.text.collection import Collection, blank_index, no_labels, text_shelf
+from nearbound.text.collection import Collection, Filters, blank_index, no_labels, text_shelf
 from nearbound.text.duplicates import duplicates_among
 from nearbound.text.lexical import Terms
 from nearbound.text.results import Documents, Hits, Match
@@ -132,7 +132,7 @@ class DocumentIndex(Saved):
         elif state.index is not None and type(contents) is Terms:
             columns, weights = contents.weights.query(keys_in(text, contents.tokenizer))
             if len(columns):
-                query = SparseVector(columns, weights, contents.weights.dim)
+                query: Any = SparseVector(columns, weights, contents.weights.dim)
                 found = state.index.search(query, k, where, only, exclude, None, threads)
                 if not len(found.ids) or found.distances[-1] < contents.unrelated:
                     return found
@@ -141,7 +141,7 @@ class DocumentIndex(Saved):
                 return Neighbors(found.ids[hits], found.distances[hits], state.metric, found._source, rows)
         return self._hits([text], k, (where, only, exclude), threads).each()[0]
 
-    def _hits(self, texts: Any, k: int, filters: tuple, threads: int | None) -> Hits:
+    def _hits(self, texts: Any, k: int, filters: Filters, threads: int | None) -> Hits:
         asked, k, workers = as_strings(texts, "the queries"), whole_number(k, "k", 1), self._workers(threads)
         if type((state := self._state).contents) is Terms:
             state = self._indexed(workers)
@@ -166,7 +166,7 @@ class DocumentIndex(Saved):
         found = self._similar(ids, k, (where, only, exclude), threads).each()
         return found[0] if is_one_id(ids) else found
 
-    def _similar(self, ids: Any, k: int, filters: tuple, threads: int | None) -> Hits:
+    def _similar(self, ids: Any, k: int, filters: Filters, threads: int | None) -> Hits:
         return self._indexed(threads).similar(ids, whole_number(k, "k", 1), filters, self._workers(threads))
 
     def explain(self, text: str, id: Any) -> Match:
@@ -285,7 +285,7 @@ class DocumentIndex(Saved):
     def terms(self) -> np.ndarray | None:
         """The term of each column of `vectors`, or None with a model."""
         contents = self._change(Collection.settled).contents
-        return contents.counts.terms.to_numpy(zero_copy_only=False) if type(contents) is Terms else None
+        return np.asarray(contents.counts.terms) if type(contents) is Terms else None
 
     @property
     def tokenizer(self) -> Tokenizer | None:

@@ -46,7 +46,9 @@ def as_strings(given: Any, name: str = "texts") -> pa.LargeStringArray:
                 raise ValueError(f"{name} must be UTF-8: {error}") from None
             return given.combine_chunks() if isinstance(given, pa.ChunkedArray) else given
         given = given.to_pylist()
-    items = [given] if isinstance(given, str | bytes) else given.tolist() if hasattr(given, "tolist") else list(given)
+    items: list[Any] = (
+        [given] if isinstance(given, str | bytes) else given.tolist() if hasattr(given, "tolist") else list(given)
+    )
     if all(issubclass(kind, str) for kind in set(map(type, items))):
         try:
             return strings_of(items)

@@ -97,7 +97,7 @@ class SentenceModel:
         # Batches run side by side on our threads, which obey `threads`, Ctrl-C and forks.
         options.intra_op_num_threads, options.log_severity_level = 1, 3
         try:
-            tokenizer = Tokenizer.from_str(settings)
+            tokenizer: Any = Tokenizer.from_str(settings)
             self._tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # from release 1 on
             self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
         except Exception as error:  # both raise kinds that derive from nothing narrower

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from nearbound.runtime.jit import inner, kernel
 from nearbound.runtime.progress import report
@@ -16,7 +17,7 @@ from nearbound.runtime.threads import run_jobs
 from nearbound.text.strings import picked, runs_of
 from nearbound.text.terms.counts import Counts
 from nearbound.text.terms.tokens import split
-from nearbound.transforms.hashing.keys import band_keys, keys_of, window_keys
+from nearbound.transforms.hashing.keys import band_keys, keys_of, parts_of, window_keys
 from nearbound.transforms.hashing.minhash import signatures
 
 LEAST_SIMILARITY = 0.05  # below it, even bands of one place miss too many pairs
@@ -59,7 +60,7 @@ def _jaccard(first: Any, second: Any) -> float:
 
 
 @inner
-def _agreement(first: Any, second: Any) -> int:
+def _agreement(first: Any, second: Any) -> Any:
     equal = np.uint8(0)
     for place in range(_PLACES):
         equal = np.uint8(equal + (first[place] == second[place]))
@@ -121,9 +122,11 @@ def _buckets(texts: pa.LargeStringArray, similarity: float, width: int, threads:
     chosen = np.zeros(len(texts), bool)
     for rows, _ in bands:
         chosen[rows] = True
+    # A table's rows are no duplicates for all lacking a text.
+    chosen &= (np.diff(parts_of(texts)[0]) > 0) & ~np.asarray(pc.utf8_is_space(texts))
     buckets, positions, first = np.full((chosen.sum(), len(bands)), -1, np.int32), np.cumsum(chosen) - 1, 0
     for band, (rows, numbers) in enumerate(bands):
-        buckets[positions[rows], band] = numbers + first
+        buckets[positions[rows[chosen[rows]]], band] = numbers[chosen[rows]] + first
         first += numbers.max(initial=-1) + 1
     return np.flatnonzero(chosen), buckets
 

@@ -63,7 +63,7 @@ def _copy_ascii(code: Code, data: Pointer, at: Value, spelled: Pointer, filled: 
 
 
 @inner
-def _decode(data: Any, at: int) -> tuple[int, int]:
+def _decode(data: Any, at: int) -> tuple[Any, Any]:
     """A character beyond ASCII, and its number of bytes."""
     lead = np.int64(data[at])
     size = 2 + (lead >= 0xE0) + (lead >= 0xF0)
@@ -98,7 +98,7 @@ def _split(
     for text in range(len(bounds) - 1):
         at, stop, starts[text] = bounds[text], bounds[text + 1], count
         word, syllable = filled, -1  # where the open word began, and the syllable just before, if any
-        flags = 0
+        flags = np.int64(0)
         while at < stop:
             if data[at] < 128:
                 length, gap = _copy_ascii(data, at, spelled, filled)
