@@ -70,7 +70,8 @@ class Collection:
             stand_ins = np.zeros(1 if alone else (len(texts), 1), np.uint8)
             labels, ids = changes.added(self.labels, stand_ins, ids, metadata, replacing, threads)
         except (TypeError, ValueError) as error:
-            error.args = (str(error).replace(" vectors but ", " texts but ").replace("the vectors,", "the texts,"),)
+            if type(error) in (TypeError, ValueError):  # subclasses keep other things in their arguments
+                error.args = (str(error).replace(" vectors but ", " texts but ").replace("the vectors,", "the texts,"),)
             raise
         old = self.labels.find(ids if replacing else ids[:0])
         rest = self._without(labels, np.searchsorted(self.live, old[old >= 0]) if len(old) else old, threads)
