@@ -12,7 +12,8 @@ import numpy as np
 
 from nearbound.methods.inverted.keys import GROUP, SHORTEST, TILE, Rule, Sizes, lifted
 from nearbound.runtime.jit import aligned_zeros, frozen, kernel
-from nearbound.runtime.threads import run_jobs
+from nearbound.runtime.lanes import Code, Pointer, Value, emitted
+from nearbound.runtime.threads import run_jobs, run_slices
 from nearbound.stores.sparse.lookup import number_of, slot_of
 from nearbound.stores.sparse.values import SparseValues, parts_of, starts_of
 
@@ -56,15 +57,31 @@ def _number(columns: Any, first: int, slots: Any) -> None:
 
 
 @kernel
+def _find_lists(columns: Any, array: Any, power: float, slots: Any, signs: int, out: Any) -> None:
+    for place in range(len(columns)):
+        out[place] = (number_of(slots, columns[place]) - 1) * signs + (lifted(np.float64(array[place]), power) < 0)
+
+
+@emitted()
+def _prefetch(code: Code, array: Pointer, place: Value) -> None:
+    (array + place).prefetch()
+
+
+@kernel
 def _deal(source: Any, first: int, last: int, power: float, units: Any, postings: Any, ends: Any) -> bool:
     """Append rows first..last-1 to their lists, at `ends`. Returns whether any size had to be raised."""
-    starts, columns, array = source
+    starts, lists, array = source
     raised = False
     for row in range(first, last):
         shrink, beside = 1 / units[row], (row & -32) + 2 * (row & 15) + (row >> 4 & 1)
         for place in range(starts[row], starts[row + 1]):
             value = lifted(np.float64(array[place]), power)
-            own = (number_of(postings.slots, columns[place]) - 1) * postings.signs + (value < 0)
+            own = lists[place]
+            # With many columns, the end of each list is far from the core.
+            _prefetch(ends, lists[min(place + 32, len(lists) - 1)])
+            soon = max(ends[lists[min(place + 16, len(lists) - 1)]], 0)
+            _prefetch(postings.rows, soon)
+            _prefetch(postings.weights, soon)
             raised |= abs(value) * shrink < TINY
             size, end = np.float32(max(abs(value) * shrink, TINY)), ends[own]
             if end < 0:
@@ -114,7 +131,13 @@ def invert(values: SparseValues, rule: Rule, threads: int) -> Postings:
     strips = aligned_zeros((int(common.sum()), places), np.uint16)
     peaks = np.zeros((len(strips), places // TILE + GROUP), np.float32)
     postings = Postings(slots, signs, starts, *lists, strip_of.astype(np.int32), strips, peaks, False, sizes)
-    source, ends = (values.starts, values.columns, values.array), np.where(common, -1 - strip_of, starts[:-1])
+    owners = np.empty(len(values.array), np.int32)
+
+    def find(part: slice) -> None:
+        _find_lists(values.columns[part], values.array[part], rule.power, slots, signs, owners[part])
+
+    run_slices(find, len(owners), 2**18, threads)
+    source, ends = (values.starts, owners, values.array), np.where(common, -1 - strip_of, starts[:-1])
 
     def deal(number: int) -> bool:
         return _deal(source, parts[number].start, parts[number].stop, rule.power, units, postings, ends)
