@@ -76,7 +76,9 @@ def _joined(empty: Index, summaries: list[tuple], folder: Path) -> Manifest:
         raise TypeError("ids must be all integers or all strings, and given for all rows or for none.")
     for _, nothing, _ in summaries:  # which refuses another width, and joins the columns
         empty.add(nothing.vectors, metadata=nothing.metadata)
-    whole = {name: list(dict.fromkeys(n for each in facts for n in each[name])) for name in ("built", "stored_as")}
+    whole: dict = {
+        name: list(dict.fromkeys(n for each in facts for n in each[name])) for name in ("built", "stored_as")
+    }
     whole |= {"ids": facts[0]["ids"], "bytes": sum(each["bytes"] for each in facts)}
     return Manifest(folder, [each["rows"] for each in facts], empty, whole)
 

@@ -98,7 +98,8 @@ def of_dataset(dataset: Any, vector: Sequence[str], id: str | None, exclude: Seq
 def _slices(values: np.ndarray, ids: np.ndarray | None, table: Any) -> Iterator[Batch]:
     step = max(1, _BYTES_AT_ONCE // values[0].nbytes)
     for first in range(0, len(values), step):
-        yield Batch(*(None if whole is None else whole[first : first + step] for whole in (values, ids, table)))
+        run = slice(first, first + step)
+        yield Batch(values[run], None if ids is None else ids[run], None if table is None else table[run])
 
 
 def of_matrix(matrix: np.ndarray, ids: np.ndarray | None, metadata: Any) -> Rows:
