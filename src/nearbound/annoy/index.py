@@ -274,7 +274,7 @@ class AnnoyIndex:
 
     def get_item_vector(self, i: int, /) -> list[float]:
         if self._format.metric != "hamming":
-            return self._vector(i).cast("f").tolist()
+            return np.frombuffer(self._vector(i), np.float32).tolist()
         return self._format.values(self._nodes[as_id(i, self._count)]).astype(float).tolist()
 
     def get_distance(self, i: int, j: int, /) -> float:

@@ -25,8 +25,10 @@ def empty_index(measure: Measure) -> nearbound.Index:
         raise ValueError(f"--scale does not suit {metric}, which compares values as they are.")
     if recall == 1 and measure.method in ("partitions", "graph", "forest"):
         raise ValueError(f"--method {measure.method} is approximate, so it needs a --recall below 1, such as 0.95.")
-    method = {"method": measure.method or "auto", "trees": measure.trees, "split": measure.split}
-    return nearbound.Index(metric=metric, p=measure.p, recall=recall, threads=measure.threads, **method)
+    method, trees, split = measure.method or "auto", measure.trees, measure.split
+    return nearbound.Index(
+        metric=metric, p=measure.p, recall=recall, method=method, threads=measure.threads, trees=trees, split=split
+    )
 
 
 def metadata_schema(index: nearbound.Index) -> pa.Schema:

@@ -71,7 +71,7 @@ class Splitter(NamedTuple):
 
 
 @inner
-def draw(random: Any, count: int) -> int:
+def draw(random: Any, count: int) -> Any:
     """A number below `count`, by SplitMix64."""
     random[0] += np.uint64(0x9E3779B97F4A7C15)
     bits = (random[0] ^ (random[0] >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
@@ -97,7 +97,7 @@ def _decode(code: Code, codes: Any, row: Value, base: Pointer, out: Pointer) -> 
 
 
 @inner
-def _read(splitter: Any, row: int, size: int) -> float:
+def _read(splitter: Any, row: int, size: int) -> Any:
     """Put a row in place `size` of the sample, relative to the first. Returns its squared length, or NaN if unfit."""
     codes, base, out, dim = splitter.codes, splitter.vectors[_BASE], splitter.sample[size], splitter.points.rows.width
     if len(splitter.shunned) and splitter.shunned[row]:
@@ -185,7 +185,7 @@ def _inverse_length(vector: Any) -> float:
 
 
 @inner
-def _put_plane(splitter: Any, layout: Any, node: Any) -> float:
+def _put_plane(splitter: Any, layout: Any, node: Any) -> Any:
     """Write the plane halfway between the two centres, and return its offset."""
     normal, first, second = splitter.vectors[_NORMAL], splitter.vectors[_FIRST], splitter.vectors[_SECOND]
     on_sphere = splitter.points.space.geometry == DIRECTIONS or splitter.points.space.geometry == PRODUCTS
