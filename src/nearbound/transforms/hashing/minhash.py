@@ -11,15 +11,17 @@ from nearbound.transforms.hashing.keys import mixed
 
 EMPTY = 2**32 - 1  # every place of an empty set's signature
 _LANES = 64  # hash functions whose factors, offsets and minima stay in registers
-_HASHES_IN_A_CALL = 2**26
+_HASHES_IN_A_CALL = 2**24
 
 
 @emitted()
 def _least_hashes(code: Code, halves: Pointer, size: Value, factors: Pointer, offsets: Pointer, out: Pointer) -> None:
-    factor, offset, least = factors.load(_LANES), offsets.load(_LANES), Variable(out.load(_LANES))
-    with code.loop(0, size) as at:
-        least.value = least.value.apply("umin", factor * halves[at] + offset)
-    out.store(least.value)
+    with code.loop(0, out.shape[0], _LANES) as place:
+        factor, offset = (factors + place).load(_LANES), (offsets + place).load(_LANES)
+        least = Variable(code.constant(EMPTY, I32, _LANES))
+        with code.loop(0, size) as at:
+            least.value = least.value.apply("umin", factor * halves[at] + offset)
+        (out + place).store(least.value)
 
 
 @emitted()
@@ -30,16 +32,10 @@ def _mix(code: Code, keys: Pointer, size: Value, salt: Value, out: Pointer) -> N
 
 
 @kernel
-def _sign(keys: Any, starts: Any, salt: int, factors: Any, offsets: Any, halves: Any, line: Any, out: Any) -> None:
+def _sign(keys: Any, starts: Any, salt: int, factors: Any, offsets: Any, halves: Any, out: Any) -> None:
+    _mix(keys, len(keys), salt, halves)
     for row in range(len(out)):
-        line[:] = EMPTY
-        for start in range(starts[row], starts[row + 1], len(halves)):
-            size = min(len(halves), starts[row + 1] - start)
-            _mix(keys[start:], size, salt, halves)
-            for place in range(0, len(line), _LANES):
-                _least_hashes(halves, size, factors[place:], offsets[place:], line[place:])
-        for place in range(out.shape[1]):
-            out[row, place] = line[place]
+        _least_hashes(halves[starts[row] - starts[0] :], starts[row + 1] - starts[row], factors, offsets, out[row])
 
 
 def signatures(keys: np.ndarray, starts: np.ndarray, count: int, seed: int = 0, threads: int = 1) -> np.ndarray:
@@ -47,20 +43,20 @@ def signatures(keys: np.ndarray, starts: np.ndarray, count: int, seed: int = 0, 
 
     Keys are any integers, in any order, and may repeat. A longer signature begins with the shorter one.
     """
-    keys, starts = frozen(np.ascontiguousarray(keys, np.uint64)), frozen(np.ascontiguousarray(starts, np.int64))
+    starts = frozen(np.ascontiguousarray(starts, np.int64))
     width = -(-count // _LANES) * _LANES
     drawn = np.random.PCG64(seed).random_raw(width + 1)  # unlike a Generator's methods, the same in every release
     salt, factors, offsets = int(drawn[0] >> 1), drawn[1:].astype(np.uint32) | 1, (drawn[1:] >> 32).astype(np.uint32)
-    out = np.empty((len(starts) - 1, count), np.uint32)
+    out = np.empty((len(starts) - 1, width), np.uint32)
     cuts = even_cuts(starts, _HASHES_IN_A_CALL // width)
 
     def sign(job: int) -> None:
         first, last = cuts[job : job + 2]
-        scratch = np.empty(2048, np.uint32), np.empty(width, np.uint32)
-        _sign(keys, starts[first : last + 1], salt, factors, offsets, *scratch, out[first:last])
+        own = frozen(np.ascontiguousarray(keys[starts[first] : starts[last]], np.uint64))
+        _sign(own, starts[first : last + 1], salt, factors, offsets, np.empty(len(own) + 8, np.uint32), out[first:last])
 
     run_jobs(sign, len(cuts) - 1, threads)
-    return out
+    return np.ascontiguousarray(out[:, :count])
 
 
 def even_cuts(starts: np.ndarray, size: int) -> list[int]:
