@@ -59,6 +59,19 @@ def hnsw(base: np.ndarray, metric: str) -> Search:
     return search
 
 
+def usearch(base: np.ndarray, metric: str) -> Search:
+    from usearch.index import Index
+
+    index = Index(ndim=base.shape[1], metric="ip" if metric == "cosine" else "l2sq", expansion_add=100)
+    index.add(np.arange(len(base)), base, threads=THREADS)
+
+    def search(queries: np.ndarray, k: int, effort: float, threads: int) -> np.ndarray:
+        index.expansion_search = effort
+        return np.atleast_2d(index.search(queries, k, threads=threads).keys).astype(np.int64)
+
+    return search
+
+
 def scann(base: np.ndarray, metric: str) -> Search:
     from scann import scann_ops_pybind
 
@@ -112,5 +125,6 @@ CONTENDERS = {
     "hnsw": Contender("Faiss HNSW", "faiss", hnsw, BEAMS),
     "ivf-rabitq": Contender("IVF-RaBitQ", "rabitqlib", ivf_rabitq, PROBES),
     "scann": Contender("ScaNN", "scann", scann, PROBES),
+    "usearch": Contender("USearch", "usearch", usearch, BEAMS),
     "annoy": Contender("Annoy", "annoy", annoy, BEAMS[::2]),
 }

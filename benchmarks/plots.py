@@ -10,7 +10,7 @@ from .approximate_peers import CONTENDERS
 from .measure import US
 from .sets import SETS
 
-COLOURS = ("#d1495b", "#00798c", "#66b2bd", "#30638e", "#edae49", "#6a994e", "#8d8d8d")
+COLOURS = ("#d1495b", "#00798c", "#66b2bd", "#30638e", "#edae49", "#6a994e", "#8455b5", "#8d8d8d")
 COLOUR = dict(zip((contender.label for contender in CONTENDERS.values()), COLOURS, strict=True))
 
 
