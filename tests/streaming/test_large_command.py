@@ -48,7 +48,7 @@ def test_a_streamed_index_answers_as_an_ordinary_one(command, tiny_memory, optio
 def test_refusals(command, tmp_path):
     (tmp_path / "a.csv").write_text("1,2\n")
 
-    assert "at least 500 MB, not 2 bytes" in command("build parts -o x --memory 2", 1).err
+    assert "at least 600 MB, not 2 bytes" in command("build parts -o x --memory 2", 1).err
     assert "cannot be read in pieces" in command("build a.csv -o x --memory 2GB", 1).err
     assert "is not an index" in command("build parts -o a.csv", 1).err
     command("build parts -o parts/b.parquet", 1)

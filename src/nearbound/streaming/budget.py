@@ -13,7 +13,7 @@ from nearbound.files.regions import Region
 
 DEFAULT_MEMORY = "2GB"
 FEWEST_SAMPLED = 4096  # rows
-_PROGRAM = 380 * 10**6  # Python, the libraries and the compiler
+_PROGRAM = 480 * 10**6  # Python, the libraries, the compiler, and steps whose size is fixed
 _LEAST_WORKING = 120 * 10**6
 _MOST_AT_ONCE = 2**19  # rows; larger pieces are no faster
 _BATCH_BYTES = 2**25
@@ -23,7 +23,7 @@ _SIZE = re.compile(r"\s*(\d+\.?\d*)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
 def memory_size(given: Any) -> int:
     """Bytes, from a number of them or from text such as "2GB" or "1.5 GiB"."""
     if not (match := _SIZE.fullmatch(str(given))):
-        raise ValueError(f"memory must be a size such as 2GB or 512MiB, or a number of bytes, not {given!r}.")
+        raise ValueError(f"memory must be a size such as 2GB or 800MiB, or a number of bytes, not {given!r}.")
     size = int(float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index((match[2] or " ").lower()))
     if size < _PROGRAM + _LEAST_WORKING:
         raise ValueError(f"memory must be at least {spelled(_PROGRAM + _LEAST_WORKING)}, not {spelled(size)}.")
