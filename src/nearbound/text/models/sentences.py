@@ -75,7 +75,7 @@ def _cuts(text: str, start: int, end: int, pieces: int) -> list[int]:
 
 def _require(*modules: str) -> None:
     if missing := [module for module in modules if not find_spec(module)]:
-        raise ValueError(f"A model needs {', '.join(missing)}. Install the extra: pip install 'nearbound[embed]'.")
+        raise ValueError(f'A model needs {", ".join(missing)}. In a clone, run: pip install ".[embed]"')
 
 
 class SentenceModel:
