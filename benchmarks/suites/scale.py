@@ -28,7 +28,7 @@ print(json.dumps([time.process_time(), resident()[1]]))
 
 
 def hardness(_: str) -> Iterator[Figure]:
-    """As many synthetic rows as the real set has, beside it. Intrinsic dimension is the maximum-likelihood estimate from 100 neighbours. Contrast is the mean distance over that of the 10th neighbour. Rows scanned are those in the fewest of 1,500 k-means lists, by Faiss, that hold 95% of the 10 nearest."""  # noqa: E501
+    """As many synthetic rows as the real set has, in the first column of figures. Intrinsic dimension is the maximum-likelihood estimate from 100 neighbours. Contrast is the mean distance over that of the 10th neighbour. Rows scanned are those in the fewest of 1,500 k-means lists, by Faiss, that hold 95% of the 10 nearest."""  # noqa: E501
     import faiss
 
     import nearbound
@@ -43,13 +43,16 @@ def hardness(_: str) -> Iterator[Figure]:
         scanned = np.bincount(labels)[order[:, : int(np.quantile(ranks, RECALL)) + 1]].sum(axis=1).mean()
         spectrum = np.linalg.eigvalsh(np.cov(rows[::4].T))
         top = 100 * spectrum[-10:].sum() / spectrum.sum()
-        return list(map(float, (top, dimension, np.median(usual / distances[:, K - 1].clip(1e-9)), scanned)))
+        index = nearbound.Index(rows, "euclidean", recall=RECALL, method="partitions")
+        streamed = index._state.segments[0].whole.planner.choose(K, RECALL, 1).work.traffic / 1e3
+        return list(map(float, (top, dimension, np.median(usual / distances[:, K - 1].clip(1e-9)), scanned, streamed)))
 
     real, mixture = synthetic.real(), synthetic.Mixture.cached()
-    cases = {"variance in 10 axes": "%", "intrinsic dimension": "", "contrast": "", "scanned for recall 0.95": "rows"}
+    cases = {"variance in 10 axes": "%", "intrinsic dimension": "", "contrast": "", "scanned by Faiss's lists": "rows"}
+    cases["codes read by our partitions at recall 0.95"] = "kB"
     both = facts(mixture.draw(len(real[0]), 1), mixture.queries(SCORED)), facts(*real)
     for (case, unit), ours, theirs in zip(cases.items(), *both, strict=True):
-        yield Figure(f"{case}, of the synthetic rows", unit, ours, {"the real rows": theirs}, most=math.inf)
+        yield Figure(case, unit, ours, {"the real rows": theirs}, most=math.inf)
 
 
 def _files(size: str) -> tuple[Path, Path]:

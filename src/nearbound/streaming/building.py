@@ -1,7 +1,7 @@
 """The public call that builds an index file from files."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
@@ -50,7 +50,7 @@ def build_batches(
     count: int,
     path: Path,
     memory: Any = DEFAULT_MEMORY,
-    place: Any = "row {}".format,
+    place: Callable[[int], str] = "row {}".format,
     renaming: AbstractContextManager | None = None,
 ) -> None:
     """Write an index of `count` rows with the settings and notes of `empty`. `renaming` surrounds the last step."""
@@ -113,8 +113,12 @@ def build(
     The other arguments are those of `Index`.
     """
     empty = Index(None, metric, None, None, recall, method, dtype, threads, seed, p=p)
-    choice, path, place = Choice(column_names(columns), column_names(exclude), id_column), Path(path), "row {}".format
-    memory = memory_size(memory)
+    choice, path, memory = (
+        Choice(column_names(columns), column_names(exclude), id_column),
+        Path(path),
+        memory_size(memory),
+    )
+    place: Callable[[int], str] = "row {}".format
     if paths := source_paths(source):
         stream = Stream([Source(each) for each in paths], choice, metadata=metadata is None)
         if path.exists() and any(path.samefile(each) for each in stream.paths):

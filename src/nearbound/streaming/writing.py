@@ -73,7 +73,8 @@ def write_index(
             raise ValueError(f"The source has {first:,} of its {count:,} rows. It may have changed during the build.")
         del batch, table
         ids.require_distinct(budget, place)
-        values, stored_ids, table_bytes = writer.finish(), ids.finish(draft), metadata and metadata.finish(draft)
+        values, stored_ids = writer.finish(), ids.finish(draft)
+        table_bytes = metadata.finish(draft) if metadata else None
 
         planner = planned(values, state.settings, state.samples, draft, scratch, budget, threads)
         searcher = Searcher(planner)
