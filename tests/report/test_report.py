@@ -104,6 +104,7 @@ def test_awkward_data(rows):
         (lambda: Report(np.ones((50, 4))), "1 are distinct"),
         (lambda: Report(embeddings(50, 4), [1, 2]), "50 rows but 2 labels"),
         (lambda: Report(nearbound.Index(embeddings(50, 4)), "kind"), "no column 'kind'"),
+        (lambda: Report(nearbound.Index()), "no rows"),
     ],
 )
 def test_refusals(call, message):
@@ -118,3 +119,24 @@ def test_the_command(tmp_path):
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0 and "nearbound.Index(vectors" in done.stdout, done.stderr
     assert "60 rows, 2 dimensions" in (tmp_path / "my data-report.html").read_text("utf-8")
+
+
+def test_a_column_in_other_units_is_named_first():
+    pandas = pytest.importorskip("pandas")
+    table = pandas.DataFrame(embeddings(60, 4) * [1, 1, 1000, 1], columns=["a", "b", "salary", "d"])
+    tags = [["x"], ["y", "z"]] * 30
+    assert "column 'salary' alone holds over 99.9% of the variance" in Report(table, tags).findings[0]
+
+
+@pytest.mark.parametrize(
+    ("make", "code"),
+    [
+        (lambda: nearbound.Index(embeddings(40, 2), "minkowski", p=3), 'Index(vectors, metric="minkowski", p=3.0'),
+        (
+            lambda: nearbound.DocumentIndex([f"a{n % 7} b{n % 5} c{n % 3}" for n in range(40)], weighting="bm25"),
+            'DocumentIndex(texts, metric="dot", weighting="bm25")',
+        ),
+    ],
+)
+def test_the_code_keeps_an_indexs_own_settings(make, code):
+    assert Report(make()).code.startswith(f"index = nearbound.{code}")

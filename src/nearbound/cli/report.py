@@ -20,6 +20,7 @@ class Options:
     output: Annotated[Path | None, Option("-o", "--output", metavar="FILE", help=_OUTPUT)] = None
     labels: Annotated[str | None, Option("--labels", metavar="COLUMN", help=_LABELS)] = None
     metric: Annotated[str | None, Option("--metric", metavar="NAME", help=_METRIC)] = None
+    p: Annotated[float | None, Option("--p", metavar="POWER", help="The power of the minkowski metric.")] = None
     seed: Annotated[int, Option("--seed", metavar="N", help="Seeds the samples.", min=0, max=2**32 - 1)] = 0
     threads: Threads = None
 

@@ -32,11 +32,11 @@ def section(study: Study) -> Section:
         Table(f"The share of the {K} nearest that two metrics have in common", ("", *names), lines, 1, overlaps)
     )
     rival = int(overlaps[0].argmin())
-    if overlaps.min() > 0.98:
+    if overlaps[0, rival] > 0.98:
         found.findings.append(f"The choice of metric hardly matters: {', '.join(names)} find the same neighbours.")
     else:
         alike = [name for name, part in zip(names[1:], overlaps[0, 1:], strict=True) if part > 0.98]
-        sentence = f"Under {names[rival]}, a row keeps only {share(overlaps[0, rival])} of its neighbours under {own}"
+        sentence = f"Under {names[rival]}, a row keeps {share(overlaps[0, rival])} of its {own} neighbours"
         sentence += f"; {', '.join(alike)} find{'s' * (len(alike) == 1)} the same ones." if alike else "."
         (found.details if scored else found.findings).append(sentence)
     if not scored:
@@ -47,18 +47,18 @@ def section(study: Study) -> Section:
     best, amounts = max(scores, key=scores.__getitem__), trials[own].labels.classes is None  # type: ignore[union-attr]
     noise = (2 if amounts else 1) * math.sqrt(max(scores[best] * (1 - scores[best]), 0.01) / queries)
     shown = {name: f"R² {score:.2f}" if amounts else f"{score:.1%}" for name, score in scores.items()}
-    predict = f"the {K} nearest rows predict a row's label with a score of"
-    if scores[best] - scores[own] > 2 * noise:
-        found.figures["best_metric"] = best
-        found.findings.append(
-            f"The labels are fitted best by {best}: {predict} {shown[best]}, against {shown[own]} under {own}."
-        )
-    else:
-        found.findings.append(
-            f"No metric fits the labels clearly better than {own}, under which {predict} {shown[own]}."
-        )
+    best = found.figures["best_metric"] = best if scores[best] - scores[own] > 2 * noise else own
+    result = f"a row's label with {shown[best]}" if amounts else f"{shown[best]} of the labels"
+    predict = f"the {K} nearest rows predict {result}"
+    found.findings.append(
+        f"No metric fits the labels clearly better than {own}, under which {predict}."
+        if best == own
+        else f"The labels are fitted best by {best}: {predict}, against {shown[own]} under {own}."
+    )
     found.method += (
-        f" A score is {'R²' if amounts else 'the accuracy of a vote'}; gaps under {2 * noise:.3f} are noise."
+        f" Gaps in R² under {2 * noise:.2f} are noise."
+        if amounts
+        else f" A score is the accuracy of a vote, and gaps under {200 * noise:.1f} points are noise."
     )
     ranked = sorted(scores, key=scores.__getitem__, reverse=True)
     found.tables.append(Table("Predicting the labels", ("metric", "score"), [(name, shown[name]) for name in ranked]))

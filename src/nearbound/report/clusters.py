@@ -5,13 +5,14 @@ from collections import Counter
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.manifold import TSNE
 
 from nearbound import plots
 from nearbound.cluster import nmi
 from nearbound.cluster.kmeans import KMeans
-from nearbound.cluster.summary import Summary
+from nearbound.cluster.summary import Summary, top_terms
 from nearbound.report.section import GREY, Section, Table
 from nearbound.report.study import Study, draw
 
@@ -32,6 +33,15 @@ def _flat(study: Study, picks: np.ndarray) -> np.ndarray:
 def _scatter(axes: Any, points: np.ndarray, total: int, colour: Any, label: str | None = None) -> None:
     axes.scatter(*points.T, np.clip(12000 / total, 5, 24), color=colour, lw=0, alpha=0.8, label=label, rasterized=True)
     axes.set_axis_off()
+
+
+def _described(study: Study, clusters: list[np.ndarray]) -> tuple[str, list[str]]:
+    """What stands for a cluster, and that for each."""
+    few = study.few
+    if study.terms is None or few.texts is None:
+        return "nearest rows", ["; ".join(map(few.name, rows[:3])) for rows in clusters]
+    texts = pa.array([text or "" for text in few.texts])
+    return "top terms", [", ".join(top) for top in top_terms(clusters, study.points, study.terms, texts, 6)]
 
 
 def section(study: Study) -> Section:
@@ -69,11 +79,8 @@ def section(study: Study) -> Section:
                 fontfamily="DejaVu Sans",
                 in_layout=False,
             )
-    if study.terms is None:
-        kind, tops = "nearest rows", [[few.name(row) for row in rows] for rows in summary.nearest_rows(3)]
-    else:
-        kind, tops = "top terms", summary.top_terms(study.terms, 6)
-    header, lines = ["cluster", kind], [[str(number), ", ".join(top)] for number, top in enumerate(tops)]
+    kind, tops = _described(study, summary.members())
+    header, lines = ["cluster", kind], [[str(number), top] for number, top in enumerate(tops)]
     if classes is not None:
         shown, drawn = [name for name, _ in counts.most_common(_MOST_CLASSES)], classes[picks]
         caption = (

@@ -72,7 +72,7 @@ def _spectrum(found: Section, study: Study) -> str:
 def _hubs(found: Section, study: Study) -> None:
     few = study.few
     listed = np.bincount(
-        Index(few.rows, study.metric, threads=study.threads).similar(k=K).ids.ravel(), minlength=len(few)
+        Index(few.rows, study.metric, p=study.p, threads=study.threads).similar(k=K).ids.ravel(), minlength=len(few)
     )
     top = np.argsort(-listed, kind="stable")
     taken = listed[top[: -(-len(few) // 100)]].sum() / listed.sum()
@@ -106,7 +106,7 @@ def section(study: Study) -> Section:
     _contrasts(found, study)
     spectrum = _spectrum(found, study)
     spans = (
-        f"Near any one row the data spans about {local:.0f}"
+        f"Near any one row the data spans about {min(max(local, 1), study.dim):.0f}"
         if local
         else "Too many rows tie to tell how many the data spans"
     )

@@ -1,6 +1,6 @@
 """Duplicates, zero rows, norms and idle columns, counted over all rows."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -8,11 +8,13 @@ import numpy as np
 import scipy.sparse
 from xxhash import xxh3_64_intdigest
 
+from nearbound import plots
 from nearbound.index.functions import search
 from nearbound.report.section import BLUE, Section, Table, share
 from nearbound.report.study import Study
 
 _NEAR = 0.99  # cosine
+_SINGULARS = ("has NaN or infinity", "repeats an earlier row", "is all zeros")
 
 
 class Census(NamedTuple):
@@ -50,7 +52,21 @@ def _count(rows: Any) -> tuple[np.ndarray, np.ndarray, tuple[np.ndarray, np.ndar
     return np.where(np.isfinite(squares), np.sqrt(squares), np.nan), digests, ends
 
 
-def section(study: Study, census: Census) -> Section:
+def _lopsided(study: Study, column_name: Callable[[int], str]) -> list[str]:
+    """A table's columns often have different units, and then one of them decides every distance."""
+    if study.is_sparse or study.dim < 3:
+        return []
+    variances = study.few.rows.var(axis=0, dtype=np.float64)
+    if (part := variances.max() / (variances.sum() or 1)) < 2 / 3:
+        return []
+    name = plots.label(column_name(int(variances.argmax())), 60)
+    return [
+        f"Of {study.dim:,} columns, {name} alone holds {share(part)} of the variance, so it all but decides which rows "
+        "are near. If the columns have different units, scale them first and run the report again."
+    ]
+
+
+def section(study: Study, census: Census, column_name: Callable[[int], str]) -> Section:
     total, trial, broken = study.total, study.trial, np.flatnonzero(np.isnan(census.norms))
     zeros, norms = np.flatnonzero(census.norms == 0), census.norms[census.norms > 0]
     low, middle, high = np.quantile(norms, [0.01, 0.5, 0.99])
@@ -68,16 +84,22 @@ def section(study: Study, census: Census) -> Section:
         },
     )
     kinds = {"have NaN or infinity": broken, "repeat an earlier row": census.copies, "are all zeros": zeros}
-    faults = [f"{len(rows):,} ({share(len(rows) / total)}) {kind}" for kind, rows in kinds.items() if len(rows)]
+    faults = [
+        f"{len(rows):,} ({share(len(rows) / total)}) {singular if len(rows) == 1 else kind}"
+        for (kind, rows), singular in zip(kinds.items(), _SINGULARS, strict=True)
+        if len(rows)
+    ]
     found.findings.append(f"Of the rows, {' and '.join(faults)}." if faults else "No row is a duplicate or all zeros.")
     if len(broken):
         found.findings[-1] += " An index refuses NaN and infinity, so the other sections leave those rows out."
-    if len(census.copies) or near > 0.01:
+    found.warnings += _lopsided(study, column_name)
+    if len(census.copies) or 0.01 < near < 0.5:  # where most rows are that near, it is how they all point
         found.details.append(
             "Duplicates crowd other rows out of search results. `nearbound dedup` lists or removes them."
         )
     found.details.append(
-        f"Every row has a length of about {middle:.3g}, so cosine, dot and Euclidean rank alike."
+        f"Every {'nonzero ' * bool(len(zeros))}row has a length of about {middle:.3g}, "
+        "so cosine, dot and Euclidean rank alike."
         if is_even
         else f"98% of the lengths lie between {low:.3g} and {high:.3g}. Only cosine ignores length."
     )

@@ -30,6 +30,7 @@ class Table(NamedTuple):
 class Section:
     title: str
     method: str = ""  # which rows were measured, and how
+    warnings: list[str] = field(default_factory=list)  # findings that put the others in doubt, and so come first
     findings: list[str] = field(default_factory=list)  # these also open the page
     details: list[str] = field(default_factory=list)
     charts: list[Chart] = field(default_factory=list)

@@ -1,7 +1,6 @@
 """Quality against size for the reducers that suit the metric."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 from sklearn.preprocessing import FunctionTransformer
@@ -19,11 +18,10 @@ def _name(score: Score) -> str:
     """As it would be typed."""
     if isinstance(score.reducer, FunctionTransformer):
         return 'dtype="float16"'
-    return repr(score.reducer.set_params(threads=None)).replace("n_components=", "", 1 if _leads(score.reducer) else 0)
-
-
-def _leads(reducer: Any) -> bool:
-    return repr(reducer).startswith(f"{type(reducer).__name__}(n_components=")
+    settings, usual = score.reducer.get_params(), type(score.reducer)().get_params()
+    count, _ = settings.pop("n_components"), settings.pop("threads")
+    others = [f"{key}={value!r}" for key, value in settings.items() if value != usual[key]]
+    return f"{type(score.reducer).__name__}({', '.join([str(count), *others])})"
 
 
 def _halved(study: Study) -> Iterator[Score]:
@@ -56,6 +54,27 @@ def _front(scores: list[Score], best: Score | None) -> list[Score]:
     return front
 
 
+def _findings(study: Study, best: Score | None, scores: list[Score]) -> Iterator[str]:
+    full, count = study.trial.bytes_per_row, len(study.sample)
+    if best is None:
+        yield f"Nothing smaller than these {full:,.0f} bytes a row keeps {KEEP:.0%} of the {K} nearest neighbours."
+    else:
+        yield (
+            f"`{_name(best)}` is the smallest found to keep {KEEP:.0%} of the {K} nearest neighbours. It shrinks a row "
+            f"from {full:,.0f} to {best.bytes_per_row:,.0f} bytes ({share(best.size)}), and keeps {share(best.recall)}"
+            + f" among {count:,} rows; among all {study.total:,} it keeps fewer" * (count < 0.75 * study.total)
+            + "."
+            + " To use it, index the documents' `vectors` with an `Index`." * study.is_text
+        )
+    tenth = max((score for score in scores if score.size < 0.1), key=lambda score: score.recall, default=None)
+    if tenth and not (best and best.size < 0.1):
+        yield (
+            f"Under 10% of the size {'is' if tenth.recall >= 0.8 else 'is not'} enough to keep 80% of the neighbours: "
+            f"`{_name(tenth)}` keeps {share(tenth.recall)}, or {share(tenth.reranked_recall)} if the full vectors then "
+            f"re-rank its {tenth.candidates} best."
+        )
+
+
 def section(study: Study) -> Section:
     trial, full = study.trial, study.trial.bytes_per_row
     found = Section(
@@ -64,7 +83,7 @@ def section(study: Study) -> Section:
         "Reducers are fitted without them. Among more rows, fewer neighbours are kept.",
     )
     families, rounded = [Sizes(trial, method) for method in usual_methods(trial)], list(_halved(study))
-    choice = choose_among(families, trial, KEEP, rerank=False)
+    choose_among(families, trial, KEEP, rerank=False)  # scores each family around the size that keeps enough
     for family in families:
         for count in {family.below(full * part + 1e-6) for part in _SHARES} - {0}:
             if not any(0.7 < known / count < 1.4 for known in family.scores):
@@ -73,23 +92,10 @@ def section(study: Study) -> Section:
     enough = [score for score in scores if score.recall >= KEEP and score.size < 1]
     best = min(enough, key=lambda score: (score.bytes_per_row, -score.recall), default=None)
     found.figures = {"best": best, "scores": scores, "argument": ""}
-    if best is None:
-        found.findings.append(
-            f"Nothing smaller than these {full:,.0f} bytes a row keeps {KEEP:.0%} of the {K} nearest neighbours."
-        )
-    else:
+    found.findings += _findings(study, best, scores)
+    if best:
         found.figures["argument"] = _name(best) if best in rounded else f"reduce=nearbound.reduce.{_name(best)}"
-        found.findings.append(
-            f"`{_name(best)}` shrinks a row from {full:,.0f} to {best.bytes_per_row:,.0f} bytes ({share(best.size)}), "
-            f"and keeps {share(best.recall)} of its {K} nearest neighbours. "
-            f"Nothing smaller was found to keep {KEEP:.0%}."
-        )
-    if tenth := choice.tenth:
-        found.findings.append(
-            f"Under 10% of the size {'is' if choice.tenth_is_enough else 'is not'} enough for 80% of them: "
-            f"`{_name(tenth)}` keeps {share(tenth.recall)}, or {share(tenth.reranked_recall)} if the full vectors then "
-            f"re-rank its {tenth.candidates} best."
-        )
+        found.method += f" The standard error of the recommended one's share is {100 * best.recall_error:.1f} points."
     if scores:
         _draw(found, families, rounded, "recall", "Searching the reduced rows", f"A full row takes {full:,.0f} bytes.")
         caption = f"The full vectors, which can stay on disk, rank the {trial.candidates} best again."

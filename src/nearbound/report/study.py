@@ -30,8 +30,9 @@ def draw(count: int, size: int, seed: int) -> np.ndarray:
 @dataclass(frozen=True)
 class Sample:
     rows: Any  # dense or CSR, and finite
-    names: np.ndarray  # an id or a text for each
+    names: Any  # an array with an id or a text for each
     labels: np.ndarray | None  # of objects, with None where one is missing
+    texts: np.ndarray | None = None  # that the rows stand for; likewise
 
     def __len__(self) -> int:
         return self.rows.shape[0]
@@ -39,10 +40,12 @@ class Sample:
     def __getitem__(self, picks: np.ndarray) -> "Sample":
         if len(picks) == len(self):
             return self
-        return Sample(self.rows[picks], self.names[picks], None if self.labels is None else self.labels[picks])
+        return Sample(
+            *(None if part is None else part[picks] for part in (self.rows, self.names, self.labels, self.texts))
+        )
 
     def name(self, row: int) -> str:
-        return plots.label(self.names[row], 60)
+        return plots.label("(empty)" if self.names[row] is None else self.names[row], 60)
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,7 @@ class Study:
     sample: Sample
     total: int  # rows in the data
     metric: str
+    p: float | None
     terms: np.ndarray | None  # the columns' names, where the rows stand for texts
     seed: int
     threads: int
@@ -63,6 +67,10 @@ class Study:
         return scipy.sparse.issparse(self.sample.rows)
 
     @property
+    def is_text(self) -> bool:
+        return self.sample.texts is not None
+
+    @property
     def by_angle(self) -> bool:
         return self.metric in ("cosine", "angular")
 
@@ -70,7 +78,8 @@ class Study:
         return f"all {count:,} rows" if count == self.total else f"a random {count:,} of the {self.total:,} rows"
 
     def trial_of(self, rows: Any, metric: str, labels: Any = None, queries: int = 1000) -> Trial:
-        return Trial(rows, labels, metric=metric, k=K, queries=queries, seed=self.seed, threads=self.threads)
+        p = self.p if metric == self.metric else None
+        return Trial(rows, labels, metric=metric, p=p, k=K, queries=queries, seed=self.seed, threads=self.threads)
 
     @cached_property
     def trial(self) -> Trial:
