@@ -35,7 +35,10 @@ def _for_csv(cells: pa.Array) -> pa.Array:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
     if not _is_simple(cells.type):
         return _dumped(cells)
-    return pc.replace_substring_regex(cells, r"^(\s*[-=+@]|[\t\r])", r"'\1") if is_text(cells.type) else cells
+    if not is_text(cells.type):
+        return cells
+    is_number = pc.match_substring_regex(cells, r"^-[0-9]+([.,][0-9]+)?(e[-+]?[0-9]+)?$")  # as a sheet's cells are read
+    return pc.if_else(is_number, cells, pc.replace_substring_regex(cells, r"^(\s*[-=+@]|[\t\r])", r"'\1"))
 
 
 def _is_simple(kind: pa.DataType) -> bool:

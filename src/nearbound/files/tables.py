@@ -93,7 +93,7 @@ def read_excel(source: Source) -> Table:
     except CalamineError as error:
         raise ValueError(f"cannot be read as a workbook ({error}).") from error
     names = [name for name, sheet in sheets.items() if sheet.height]
-    if len(names) > 1 and not source.dataset:  # a cover or a page of notes is no candidate
+    if len(names) > 1 and not (source.dataset or source.prose):  # a cover or a page of notes is no candidate
         heads = {name: sheets[name].to_python(nrows=SAMPLE_ROWS) for name in names}
         names = [name for name in names if any(is_number(str(cell)) for row in heads[name] for cell in row)]
     sheet = sheets[source.choose(names)]
