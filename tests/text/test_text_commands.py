@@ -2,9 +2,11 @@ import csv
 import io
 import json
 import shlex
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
@@ -51,6 +53,14 @@ def test_search_of_a_folder_prints_titles_and_snippets(command):
     assert row["snippet"].endswith("runs through Seoul.")
     assert column(command("search docs --text 급식 --text zebra --weighting bm25")) == ["sub/b.txt", "sub/c.txt"]
     assert column(command("search docs lines.txt")) == []
+
+
+def test_a_title_comes_from_front_matter_and_is_not_repeated(command):
+    Path("docs/d.md").write_text('---\ntags:\n  - pets\ntitle: "Cats"\n---\n\nThe cat sat.\n')
+    Path("docs/e.md").write_text("---\ndate: 2024\n---\n# Dogs\nThe dog ran.\n")
+    for asked in ("--text the", "--id d.md"):
+        shown = {row["neighbor"]: (row["title"], row["snippet"]) for row in command(f"search docs {asked}")}
+        assert (shown["d.md"], shown["e.md"]) == (("Cats", "The cat sat."), ("Dogs", "The dog ran."))
 
 
 def test_lines_and_tables_are_recognised(command):
@@ -132,13 +142,51 @@ def test_dedup_lists_groups_and_copies_what_stays_as_it_is_written(command):
     assert (len(nearbound.load("saved")), len(nearbound.load("fewer"))) == (3, 2)
 
 
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["name,email,city", "Kim,a@x.org,Seoul", "Kim,b@x.org,Busan", "Lee,c@x.org,Seoul"],
+        ["customer_id,city", "1,Seoul", "2,Seoul", "3,"],
+        ["product;qty;price", "fig;1;3,5", "fig;2;7", "fig;-2;7"],
+        ["a,b,c,d,e,f,g,h", "1,2,3,4,5,6,7,8", "2,2,3,4,5,6,7,8", "3,2,3,4,5,6,7,9"],
+        ["1.5 2", "3 4", "6 8"],
+    ],
+)
+def test_dedup_of_records_drops_only_rows_that_are_equal_throughout(command, lines):
+    Path("records.csv").write_text("\n".join([*lines, lines[-2], lines[-3], ""]))
+    assert column(command("dedup records.csv"), "id") == ["0", "4", "1", "3"]
+    command("dedup records.csv --cleaned clean.csv")
+    assert Path("clean.csv").read_text().splitlines() == lines
+
+
+def test_dedup_of_records_takes_any_cells_and_a_choice_of_columns(command):
+    big = [Decimal(10**20 + n) for n in (0, 1, 0, 0)]
+    cells = {"key": list("wxyz"), "big": big, "tags": [["a"], ["a"], ["a"], None], "note": ["-5", "-5", "-5", "=x"]}
+    pq.write_table(pa.table(cells), "typed.parquet")
+    assert command("dedup typed.parquet") == []
+    assert column(command("dedup typed.parquet --id-column key"), "id") == ["w", "y"]
+    assert column(command("dedup typed.parquet --whole-rows --columns big"), "id") == ["0", "2", "3"]
+    command("dedup typed.parquet --exclude key --cleaned clean.csv")
+    assert column(csv.DictReader(io.StringIO(Path("clean.csv").read_text("utf-8"))), "note") == ["-5", "-5", "'=x"]
+
+
+def test_dedup_says_when_rows_with_one_text_differ_elsewhere(command, capsys):
+    Path("orders.csv").write_text("id,description,buyer,shop\n1,Blue mug,Kim,A\n2,Blue mug,Lee,A\n3,Blue mug,Kim,A\n")
+    assert column(command("dedup orders.csv --whole-rows --id-column id"), "id") == ["1", "3"]
+    with pytest.raises(SystemExit):
+        run(["dedup", "orders.csv"])
+    assert "differ in buyer." in capsys.readouterr().err
+
+
 def test_dedup_of_vectors(command):
     np.save("rows.npy", np.array([[1, 0], [0, 1], [2, 0], [0, 1.5]], np.float32))
     assert column(command("dedup rows.npy"), "id") == ["0", "2", "1", "3"]
     command("dedup rows.npy --metric euclidean --max-distance 0.5 --cleaned clean.npy")
     assert np.load("clean.npy").tolist() == [[1, 0], [0, 1], [2, 0]]
     Path("stars.csv").write_text("name,stars\na,1\nb,5\n")
-    assert "one number in each row" in command("dedup stars.csv --cleaned none.csv", fails=True)
+    assert "one number in each row" in command("dedup stars.csv --min-similarity 0.9", fails=True)
+    Path("wide.csv").write_text(",".join(f"d{n}" for n in range(8)) + "\n1,2,3,4,5,6,7,8\n2,4,6,8,10,12,14,17\n")
+    assert column(command("dedup wide.csv"), "id") == ["0", "1"]
     Path("words.vec").write_text("3 2\nof 1 0\nthe 0 1\nto 2 0\n")
     command("dedup words.vec --cleaned clean.vec")
     assert Path("clean.vec").read_text() == "2 2\nof 1 0\nthe 0 1\n"
@@ -152,6 +200,8 @@ def test_dedup_of_vectors(command):
         ("dedup table.csv --cleaned a.csv -o a.csv", "different files"),
         ("dedup table.csv --cleaned a.npy", "must end in .csv"),
         ("dedup lines.txt --metric euclidean", "need --max-distance"),
+        ("dedup docs --whole-rows", "not a table"),
+        ("dedup table.csv --whole-rows --min-similarity 0.5", "no measure of likeness"),
         ("search docs --text a --scale", "for vectors"),
         ("search table.csv --text a --text-column nope", "has no column 'nope'"),
     ],

@@ -94,16 +94,17 @@ def read(path: Path, fitting: Fitting, text: TextInput, columns: Columns, readin
             raise ValueError("--scale is for columns of numbers, and does not apply to texts.")
         found = text.read(path, columns, reading, *known, metadata=inputs.NO_COLUMNS if known else None)
         if fitting.model:
-            rows, terms = (
-                nearbound.DocumentIndex(found.texts, model=fitting.model, threads=fitting.threads).vectors,
-                None,
-            )
+            index = nearbound.DocumentIndex(found.texts, model=fitting.model, threads=fitting.threads)
+            rows, terms = index.vectors, None
         else:
             rows, terms = term_matrix(found.texts, fitting.weighting or "bm25", threads=fitting.threads)
         return _of_texts(found.texts, rows, terms, fitting.metric or "cosine", found.ids, found.metadata)
 
     with progress_bars():
-        return texts() if fitting.weighting or fitting.model else text.either(path, columns, reading, vectors, texts)
+        if fitting.scale:
+            return text.either(path, columns, reading, vectors, texts)
+        # Reviews are grouped by what they say, and not by their stars.
+        return texts() if fitting.weighting or fitting.model or text.applies(path, columns, reading) else vectors()
 
 
 def _classes(data: Data, column: str) -> np.ndarray:

@@ -12,6 +12,9 @@ from nearbound.cli.texts import AnyData, TextInput, Weighing
 
 _SIMILARITY = "How alike duplicates are at least: by Jaccard for texts, and by cosine for vectors. Default: 0.9."
 _DISTANCE = "Instead, how far apart they are at most under --metric. Texts are then compared as vectors."
+_WHOLE_ROWS = (
+    "Instead, find a table's rows that are equal in every column. Default for tables without prose or vectors."
+)
 _Groups = Annotated[
     Path | None,
     Option("-o", "--output", metavar="FILE", help="Write the groups to a .csv, .tsv, .jsonl or .parquet file."),
@@ -28,6 +31,7 @@ class Likeness:
     shingle: Annotated[
         int | None, Option("--shingle", metavar="N", min=1, help="Compare texts by runs of N words. Default: 3.")
     ] = None
+    whole_rows: Annotated[bool, Option("--whole-rows", help=_WHOLE_ROWS)] = False
 
     def options(self, by_shingles: bool) -> dict[str, Any]:
         if self.shingle and not by_shingles:
@@ -50,7 +54,7 @@ def dedup(
 ) -> None:
     """Group the near-duplicates in FILE, or write it without them."""
     from nearbound.cli import results, saved
-    from nearbound.cli.deduplicated import Deduplicated
+    from nearbound.cli.deduplicated import opened
     from nearbound.files.cleaned import check_cleaned
 
     file.stat()
@@ -62,12 +66,14 @@ def dedup(
     elif cleaned:
         check_cleaned(reading.source(file), cleaned, text.lines)
     with progress_bars():
-        rows = Deduplicated(file, text, weighing, measure, columns, reading)
-        found = rows.duplicates(likeness.options(rows.are_texts and likeness.max_distance is None))
+        rows = opened(file, likeness, text, weighing, measure, columns, reading)
+        found = rows.duplicates(likeness)
         if cleaned:
             rows.write_cleaned(found, cleaned)
     total = len(found.kept) + len(found.dropped)
     note(f"Found {counted(len(found.dropped), 'duplicate')} in {counted(len(found), 'group')}, among {counted(total)}")
+    if remark := rows.remark(found):
+        note(remark)
     if cleaned:
         note(f"Wrote the {counted(len(found.kept))} that stay to {cleaned}")
     if output or not cleaned:

@@ -1,6 +1,7 @@
-"""What `dedup` looks through: texts or vectors, in a data file or a saved index, behind one face."""
+"""What `dedup` looks through: a table's whole rows, or texts or vectors in a data file or a saved index."""
 
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -8,20 +9,67 @@ import numpy as np
 import pyarrow as pa
 
 from nearbound.cli import documents, inputs, saved
+from nearbound.cli.dedup import Likeness
 from nearbound.cli.options import Columns, Measure, Reading
 from nearbound.cli.terminal import note
 from nearbound.cli.texts import TextInput, Weighing
 from nearbound.files.cleaned import write_cleaned
+from nearbound.files.records import Records, differing, read_records
+from nearbound.files.source import Source, listing
+from nearbound.files.texts import holds_texts
 from nearbound.index.duplicates import Duplicates
+from nearbound.metrics import find_metric
 
 _FEW_DIMENSIONS = 8  # with fewer, unrelated rows often point the same way
 
 
-class Deduplicated:
+def _staying(found: Duplicates) -> np.ndarray:
+    keep = np.ones(len(found.kept) + len(found.dropped), bool)
+    keep[found.dropped] = False
+    return keep
+
+
+def _described(found: Duplicates, ids: pa.Array | None, texts_of: Callable | None) -> pa.Table:
+    table = found.to_table()
+    keys = table["id"].to_numpy()
+    if texts_of:
+        table = table.append_column("snippet", documents.opening(texts_of(keys)))
+    if ids is not None:
+        table = table.set_column(table.column_names.index("id"), "id", ids.take(keys))
+    return table.combine_chunks()
+
+
+@dataclass
+class WholeRows:
+    source: Source
+    records: Records
+
+    def duplicates(self, likeness: Likeness) -> Duplicates:
+        originals = self.records.originals()
+        return Duplicates(np.arange(len(originals)), originals, np.zeros(len(originals)), find_metric("hamming"))
+
+    def remark(self, found: Duplicates) -> str | None:
+        return None if len(found) else "Hint: --exclude leaves a column out, and --text-column compares one loosely."
+
+    def groups(self, found: Duplicates) -> pa.Table:
+        return _described(found, self.records.ids, self.records.as_texts)
+
+    def write_cleaned(self, found: Duplicates, target: Path) -> None:
+        write_cleaned(self.source, self.records, _staying(found), target)
+
+
+class AlikeRows:
     """A data file's ids may repeat, so its rows go by their numbers."""
 
     def __init__(
-        self, path: Path, text: TextInput, weighing: Weighing, measure: Measure, columns: Columns, reading: Reading
+        self,
+        path: Path,
+        has_texts: bool,
+        text: TextInput,
+        weighing: Weighing,
+        measure: Measure,
+        columns: Columns,
+        reading: Reading,
     ) -> None:
         self._source, self._measure, self._weighing = reading.source(path), measure, weighing
         self._data: Any = None
@@ -36,15 +84,15 @@ class Deduplicated:
                     raise ValueError(
                         f"{path} is a saved index of vectors, whose settings were chosen when it was built."
                     )
-        elif weighing != Weighing() or text.applies(path, columns, reading):
+        elif has_texts:
             self.are_texts, self._index = True, documents.empty_index(measure, weighing)
             self._data = text.read(path, columns, reading)
         else:
             self.are_texts, self._index = False, inputs.empty_index(measure)
             self._data, _ = inputs.read_first(self._source, columns.choice(), measure, metadata=False)
 
-    def duplicates(self, options: dict[str, Any]) -> Duplicates:
-        measure = self._measure
+    def duplicates(self, likeness: Likeness) -> Duplicates:
+        measure, options = self._measure, likeness.options(self.are_texts and likeness.max_distance is None)
         if self.are_texts and "max_distance" not in options:
             if self._weighing != Weighing() or replace(measure, threads=None) != Measure():
                 raise ValueError(
@@ -67,21 +115,52 @@ class Deduplicated:
                 note("Hint: cosine compares only directions. For like values, give --metric euclidean --max-distance.")
         return self._index.duplicates(**options)
 
+    def remark(self, found: Duplicates) -> str | None:
+        """Rows can share a text, such as a product's description, and still be different records."""
+        if self.are_texts and self._data and (names := differing(self._data.others, found.dropped, found.originals)):
+            return f"Only the texts were compared, and some duplicates differ in {listing(names)}. See --whole-rows."
+        return None
+
     def groups(self, found: Duplicates) -> pa.Table:
-        table = found.to_table()
-        keys = table["id"].to_numpy()
-        if self.are_texts:
-            texts = self._data.texts.take(keys) if self._data else self._index._documents(keys)[0]
-            table = table.append_column("snippet", documents.opening(texts))
-        if self._data and self._data.ids is not None:
-            table = table.set_column(table.column_names.index("id"), "id", self._data.ids.take(keys))
-        return table.combine_chunks()
+        if self._data is None:
+            return _described(found, None, (lambda keys: self._index._documents(keys)[0]) if self.are_texts else None)
+        return _described(found, self._data.ids, self._data.texts.take if self.are_texts else None)
 
     def write_cleaned(self, found: Duplicates, target: Path) -> None:
         if self._data is None:
             self._index.remove(found.dropped)
             with saved.turn(target):
                 return saved.save(self._index, target)
-        keep = np.ones(len(found.kept) + len(found.dropped), bool)
-        keep[found.dropped] = False
-        write_cleaned(self._source, self._data if self.are_texts else None, keep, target)
+        write_cleaned(self._source, self._data if self.are_texts else None, _staying(found), target)
+
+
+def opened(
+    path: Path,
+    likeness: Likeness,
+    text: TextInput,
+    weighing: Weighing,
+    measure: Measure,
+    columns: Columns,
+    reading: Reading,
+) -> WholeRows | AlikeRows:
+    """Orders or contacts that share a name, or whose numbers point one way, are no duplicates. So unless the user says
+    what is to be alike, a table without prose or vectors is compared by its whole rows."""
+    source, is_saved = reading.source(path), saved.is_saved(path)
+    asks_for_texts = (text, weighing) != (TextInput(), Weighing())
+    says_how = asks_for_texts or (replace(likeness, whole_rows=False), replace(measure, threads=None)) != (
+        Likeness(),
+        Measure(),
+    )
+    if likeness.whole_rows and (says_how or is_saved):
+        raise ValueError(
+            "--whole-rows finds equal rows in a table, so it takes no saved index and no measure of likeness."
+        )
+    has_texts = asks_for_texts or (not is_saved and holds_texts(source))
+    if likeness.whole_rows or not (says_how or is_saved or columns.vector):
+        if records := read_records(source, columns.choice(), has_texts, insist=likeness.whole_rows):
+            for line in records.notes:
+                note(line)
+            return WholeRows(source, records)
+    return AlikeRows(
+        path, asks_for_texts or (has_texts and not columns.vector), text, weighing, measure, columns, reading
+    )

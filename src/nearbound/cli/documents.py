@@ -22,7 +22,7 @@ from nearbound.text.results import Hits
 
 _NOTE = "nearbound.texts"
 _TITLE_NAMES = ("title", "subject", "headline", "제목", "タイトル", "題名")
-_TITLE_LENGTH, _SNIPPET_LENGTH = 80, 160
+_TITLE_LENGTH, _SNIPPET_LENGTH, _CHARACTERS_READ = 80, 160, 2000
 
 
 @dataclass(frozen=True)
@@ -109,6 +109,18 @@ def _tidy(texts: pa.Array, length: int) -> pa.Array:
     return pc.if_else(pc.greater(pc.utf8_length(texts), length), cut, texts)
 
 
+def _without_front_matter(texts: pa.Array) -> pa.Array:
+    """Markdown notes often open with fields between two rules. Of those, only a title stays, as the first line."""
+    fields = r"(?:[\w\s-][^\n]*\n)*?"
+    titled = rf"""^---\n{fields}title: *["']?([^\n]*?)["']? *\n{fields}---\n"""
+    texts = pc.replace_substring_regex(pc.utf8_ltrim_whitespace(texts), titled, "\\1\n")
+    return pc.utf8_ltrim_whitespace(pc.replace_substring_regex(texts, rf"^---\n\w+:[^\n]*\n{fields}---\n", ""))
+
+
+def _below_heading(texts: pa.Array) -> pa.Array:
+    return pc.replace_substring_regex(texts, rf"^[^\n]{{0,{_TITLE_LENGTH}}}\n\s*(\S)", r"\1")
+
+
 def opening(texts: pa.Array) -> pa.Array:
     return _tidy(pc.utf8_slice_codeunits(texts, 0, 4 * _SNIPPET_LENGTH), _SNIPPET_LENGTH)
 
@@ -176,12 +188,12 @@ class SearchedTexts(Searched):
         """The documents' ids, titles and openings, and the metadata that was asked for."""
         distinct, places = np.unique(keys, return_inverse=True)
         texts, table = self.index._documents(distinct)
-        texts, cells = pc.utf8_ltrim_whitespace(pc.utf8_slice_codeunits(texts, 0, 4 * _SNIPPET_LENGTH)), {}
+        texts, cells = _without_front_matter(pc.utf8_slice_codeunits(texts, 0, _CHARACTERS_READ)), {}
         if self._title:
             cells["title"] = table[self._title].combine_chunks()
         elif self._has_headings:
             cells["title"] = _tidy(pc.replace_substring_regex(texts, r"(?s)^#+ +|\n.*", ""), _TITLE_LENGTH)
-            texts = pc.replace_substring_regex(texts, rf"^[^\n]{{0,{_TITLE_LENGTH}}}\n\s*(\S)", r"\1")
+            texts = _below_heading(texts)
         cells["snippet"] = opening(texts)
         for name in self._shown:
             if name != self._title:
@@ -194,7 +206,11 @@ class SearchedTexts(Searched):
 
         def describe(keys: np.ndarray) -> tuple[pa.Array, dict[str, pa.Array]]:
             labels, cells = self.describe(keys)
-            passages = [self.index.explain(queries[next(asked)], key).passage for key in keys.tolist()]
-            return labels, cells | {"snippet": _tidy(pa.array(passages, pa.large_string()), _SNIPPET_LENGTH + 40)}
+            matches = [self.index.explain(queries[next(asked)], key) for key in keys.tolist()]
+            passages = pa.array([match.passage for match in matches], pa.large_string())
+            if self._has_headings and not self._title:  # which has a column of its own
+                opens = pa.array([match.start == 0 for match in matches], pa.bool_())
+                passages = pc.if_else(opens, _below_heading(_without_front_matter(passages)), passages)
+            return labels, cells | {"snippet": _tidy(passages, _SNIPPET_LENGTH + 40)}
 
         return describe

@@ -11,20 +11,13 @@ import numpy as np
 
 from nearbound.files.formats import READERS, naming, read
 from nearbound.files.output import check_writable, write_table, writing
+from nearbound.files.records import Records
 from nearbound.files.replacing import replacing
 from nearbound.files.source import Source, Table
-from nearbound.files.texts import PLAIN_SUFFIXES, Texts
+from nearbound.files.texts import PLAIN_SUFFIXES, Texts, is_table
 
-_COPIED = (
-    ".csv",
-    ".tsv",
-    ".tab",
-    ".dat",
-    ".vec",
-    ".jsonl",
-    ".ndjson",
-    *PLAIN_SUFFIXES,
-)  # line by line, as they are written
+# These are copied line by line, as they are written.
+_COPIED = (".csv", ".tsv", ".tab", ".dat", ".vec", ".jsonl", ".ndjson", *PLAIN_SUFFIXES)
 
 
 def check_cleaned(source: Source, target: Path, lines: bool) -> None:
@@ -36,23 +29,22 @@ def check_cleaned(source: Source, target: Path, lines: bool) -> None:
     suffix = source.path.suffix.lower()
     allowed = [suffix] * (lines or suffix in _COPIED)
     if not lines and suffix in READERS and suffix not in PLAIN_SUFFIXES:
-        is_array = READERS[suffix].__module__.endswith("arrays")
-        allowed += [".npy", ".npz"] if is_array else [".parquet", ".jsonl"]
+        allowed += [".parquet", ".jsonl", ".csv", ".tsv"] if is_table(source) else [".npy", ".npz"]
     if allowed and target.suffix.lower() not in allowed:
         names = " or ".join(suffix or "no extension" for suffix in dict.fromkeys(allowed))
         raise ValueError(f"cannot write {target}: a cleaned copy of {source.path.name} must end in {names}.")
     check_writable(target, [source.path])
 
 
-def write_cleaned(source: Source, texts: Texts | None, keep: np.ndarray, target: Path) -> None:
-    """`keep` masks the rows. `texts` is what was read, unless that was vectors."""
-    if texts and source.path.is_dir():
-        assert texts.ids is not None
-        return _copy_files(source.path, texts.ids.filter(keep).to_pylist(), target)
-    if texts and texts.table is None:
+def write_cleaned(source: Source, found: Texts | Records | None, keep: np.ndarray, target: Path) -> None:
+    """`keep` masks the rows. `found` is what was read, unless that was vectors."""
+    if found and source.path.is_dir():
+        assert found.ids is not None
+        return _copy_files(source.path, found.ids.filter(keep).to_pylist(), target)
+    if found and found.table is None:
         return _copy_lines(source, np.flatnonzero(~keep), target)
     with naming(source):
-        content = texts.table if texts else read(source)
+        content = found.table if found else read(source)
     assert content is not None
     if not isinstance(content, Table):
         _write_array(content.values[keep], target)

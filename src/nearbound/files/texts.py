@@ -25,7 +25,7 @@ _TEXT_NAMES = (
     *("abstract", "description", "본문", "내용", "텍스트", "本文", "内容", "テキスト"),
 )
 _PROSE_BYTES = 40  # the mean length from which a column is taken for prose, whatever its name
-_FEW_NUMBERS = 8  # columns; with more, they are a vector and the prose describes it
+FEW_NUMBERS = 8  # columns; with more, they are a vector and the prose describes it
 
 
 @dataclass
@@ -37,11 +37,18 @@ class Texts:
     text_name: str | None = None  # in a table with a header, the columns that were used
     id_name: str | None = None
     table: Table | None = None  # the whole table, if it is one
+    others: list[Column] = field(default_factory=list)  # its columns beside the texts and any ids
 
 
 def is_plain(path: Path) -> bool:
     """Whether `holds_texts` can tell from a glance."""
     return path.is_dir() or path.suffix.lower() in PLAIN_SUFFIXES
+
+
+def is_table(source: Source) -> bool:
+    """Whether the file's format is one of tables, and not of arrays."""
+    reader = READERS.get(source.path.suffix.lower())
+    return reader is not None and reader.__module__.endswith(("tables", "delimited")) and not source.path.is_dir()
 
 
 def holds_texts(source: Source, beside_numbers: bool = True) -> bool:
@@ -58,23 +65,22 @@ def holds_texts(source: Source, beside_numbers: bool = True) -> bool:
             shards = sum(suffix in READERS and suffix not in PLAIN_SUFFIXES for suffix in suffixes)
             return not shards or shards < sum(suffix in PLAIN_SUFFIXES[1:] for suffix in suffixes)
         if suffix in PLAIN_SUFFIXES:
-            return _is_prose(source)
-        table = _table(source) if READERS.get(suffix, read).__module__.endswith(("tables", "delimited")) else None
+            return _has_lines_of_words(source)
+        table = text_table(source) if is_table(source) else None
         if table and table.separator and table.cells.num_columns == 1:  # or spaces set its columns apart
-            return _is_prose(source)
+            return _has_lines_of_words(source)
     except (ValueError, OSError, LookupError, pa.ArrowException):  # the reader of vectors will say what is wrong
         return False
     if table is None or not len(table.cells):
         return False
-    columns = _columns(table)
+    columns = columns_of(table)
     if any(column.is_vector for column in columns) or not (worded := _worded(columns)):
         return False
     numbers = len(vector_columns([column for column in columns if column.kind != "list"]))
-    prose = any(fold(column.name) in _TEXT_NAMES or _mean_length(column) >= _PROSE_BYTES for column in worded)
-    return not numbers or (beside_numbers and prose and numbers < _FEW_NUMBERS)
+    return not numbers or (beside_numbers and any(map(is_prose, worded)) and numbers < FEW_NUMBERS)
 
 
-def _is_prose(source: Source) -> bool:
+def _has_lines_of_words(source: Source) -> bool:
     """In a file of vectors, numbers are common, and every line below the heading has some."""
     with source.path.open(encoding=source.encoding) as file:
         lines = [cells for line in file.readlines(1 << 16)[:40] if (cells := re.findall(r'[^\s,;|"]+', line))]
@@ -113,7 +119,7 @@ def read_texts(
             elif lines or plain:
                 found = _from_lines(source)
             else:
-                found = _from_table(_table(source), choice, column, usual, metadata, storing)
+                found = _from_table(text_table(source), choice, column, usual, metadata, storing)
     if found.table is None and (column or choice != Choice()):
         raise ValueError(f"{source.path} is not read as a table, so it has no columns to choose or to test.")
     found.notes = [f"{source.path.name or source.path}: {note}" for note in found.notes]
@@ -175,7 +181,7 @@ def _from_lines(source: Source) -> Texts:
     return Texts(texts, notes=[f"{_counted(len(texts))}, one a line; ids are line numbers from 0"])
 
 
-def _table(source: Source) -> Table:
+def text_table(source: Source) -> Table:
     """Nothing tells a row of words from a row of names, so there is a header unless the user says otherwise."""
     content = read(replace(source, spaces=False, prose=True, header=source.header is not False))
     if not isinstance(content, Table):
@@ -183,7 +189,7 @@ def _table(source: Source) -> Table:
     return content
 
 
-def _columns(table: Table) -> list[Column]:
+def columns_of(table: Table) -> list[Column]:
     return [Column(table, position) for position in range(table.cells.num_columns)]
 
 
@@ -193,6 +199,10 @@ def _worded(columns: list[Column]) -> list[Column]:
 
 def _mean_length(column: Column) -> float:
     return pc.mean(pc.binary_length(column.cells)).as_py() or 0
+
+
+def is_prose(column: Column) -> bool:
+    return column.kind == "text" and (fold(column.name) in _TEXT_NAMES or _mean_length(column) >= _PROSE_BYTES)
 
 
 def _text_column(candidates: list[Column], usual: str | None, names: list[str]) -> Column:
@@ -216,7 +226,7 @@ def _from_table(
         raise ValueError("is read as texts, so --columns does not apply. --text-column chooses their column.")
     if not len(table.cells):
         raise ValueError("has no rows of data.")
-    names, columns = table.cells.column_names, _columns(table)
+    names, columns = table.cells.column_names, columns_of(table)
     declared, excluded = set(select(names, choice.metadata)), set(select(names, choice.exclude))
     id_position = choice.id_position(names, None if usual[1] is None else named(names, usual[1]))
     free = [column for column in columns if column.position not in {*declared, *excluded, id_position}]
@@ -241,4 +251,5 @@ def _from_table(
     summary += f"ids from column {ids.name}" if ids else "ids are row numbers from 0"
     summary += f"; metadata from {listing([column.name for column in kept])}" * bool(kept)
     text_name, id_name = (chosen.name, ids.name if ids else None) if table.named else (None, None)
-    return Texts(texts, ids and ids.as_ids(), metadata, [summary, *table.notes, *remarks], text_name, id_name, table)
+    notes, others = [summary, *table.notes, *remarks], [c for c in rest if not c.is_named_id]
+    return Texts(texts, ids and ids.as_ids(), metadata, notes, text_name, id_name, table, others)
