@@ -74,6 +74,19 @@ def test_near_duplicates_are_found_from_their_rare_columns(metric, kind):
     )
 
 
+@pytest.mark.every_path
+@pytest.mark.parametrize("metric", ["cosine", "euclidean", "jaccard", "ts-ss"])
+def test_each_form_of_key_and_each_way_through_the_lists_matches_float64(metric):
+    stored, queries = rows(3000, 1500, 4), rows(40, 1500, 2, seed=1)
+    queries = sparse.vstack([queries, stored[:10]]).tocsr()
+    truth, index = oracle.Truth(queries.toarray(), stored.toarray(), metric), nearbound.Index(stored, metric)
+    truth.check_matrix(matrix := nearbound.pairwise(queries, stored, metric))
+    for k in (1, 10):
+        truth.check_nearest(index.search(queries, k), k)
+    radius = np.sort(matrix, axis=None)[200]
+    assert [len(found.ids) for found in index.within(queries, radius)] == (matrix <= radius).sum(axis=1).tolist()
+
+
 def test_rows_that_share_no_column_still_rank():
     stored = sparse.csr_array([[50.0, 0, 0], [0, 3, 0], [0, 0, 1], [-1, 0, 0], [0, 2, 0]])
     expected = {

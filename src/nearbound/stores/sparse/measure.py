@@ -53,7 +53,7 @@ class SparseMeasure(NamedTuple):
     @classmethod
     def of(cls, rows: SparseValues, queries: SparseValues, metric: Metric, lanes: int) -> "SparseMeasure":
         """The queries must be float64."""
-        most = int(min(np.diff(queries.starts).max(initial=0) * lanes, len(queries.array)))
+        most = int(min(np.diff(queries.starts).max(initial=0) * lanes, len(queries.array), rows.dim))
         return cls(
             SparseRows(rows.starts, rows.columns, rows.array.view(np.uint8)),
             SparseRows(queries.starts, queries.columns, queries.array),
@@ -254,6 +254,11 @@ def scatter(measure: Any, first: int, last: int) -> None:
     size, numbers = min(len(slots), max(_FEWEST_SLOTS, _SLOTS_FOR_A_VALUE * (spans[-1] - spans[0]))), 0
     for lane in range(last - first):
         for place in range(spans[lane], spans[lane + 1]):
+            offset = place - spans[lane]
+            # Dense queries, such as centres, have the first one's columns, which are numbered in order.
+            if lane and offset < spans[1] - spans[0] and queries.columns[place] == queries.columns[spans[0] + offset]:
+                table[offset + 1, lane] = queries.data[place]
+                continue
             slot = slot_of(slots, size, queries.columns[place])
             if slots[slot, 1] == 0:
                 numbers += 1
