@@ -43,6 +43,13 @@ def test_a_terminal_gets_the_clusters(command, points, monkeypatch):
     assert pq.read_table("labels.parquet").num_rows == 5
 
 
+def test_prose_is_clustered_rather_than_the_number_beside_it(command):
+    Path("reviews.csv").write_text("text,stars\nred cat,1\nred cat too,5\nblue dog,1\nblue dog too,5\n")
+    for options, partner in (("", 1), ("--columns stars", 2), ("--scale", 2)):
+        labels = [row["cluster"] for row in table(command(f"cluster reviews.csv -k 2 {options}")[0])]
+        assert [n for n, label in enumerate(labels) if label == labels[0]] == [0, partner]
+
+
 def test_a_saved_index_brings_its_metric_and_metadata(command):
     vectors = np.array([[1, 0], [9, 0], [0, 1], [0, 9], [0, 5]])
     nearbound.Index(vectors, "cosine", list("abcde"), {"side": [1, 1, 2, 2, None]}).save("saved.nearbound")

@@ -170,6 +170,11 @@ def test_dedup_of_records_takes_any_cells_and_a_choice_of_columns(command):
     assert column(csv.DictReader(io.StringIO(Path("clean.csv").read_text("utf-8"))), "note") == ["-5", "-5", "'=x"]
 
 
+def test_dedup_of_records_ignores_only_what_nobody_sees(command):
+    Path("names.csv").write_text("name,size\nRen\xe9 Kim,M\n Rene\u0301\xa0Kim,M \nRen\xe9 Kim,m\n", "utf-8")
+    assert column(command("dedup names.csv"), "id") == ["0", "1"]
+
+
 def test_dedup_says_when_rows_with_one_text_differ_elsewhere(command, capsys):
     Path("orders.csv").write_text("id,description,buyer,shop\n1,Blue mug,Kim,A\n2,Blue mug,Lee,A\n3,Blue mug,Kim,A\n")
     assert column(command("dedup orders.csv --whole-rows --id-column id"), "id") == ["1", "3"]

@@ -156,11 +156,11 @@ def opened(
             "--whole-rows finds equal rows in a table, so it takes no saved index and no measure of likeness."
         )
     has_texts = asks_for_texts or (not is_saved and holds_texts(source))
-    if likeness.whole_rows or not (says_how or is_saved or columns.vector):
-        if records := read_records(source, columns.choice(), has_texts, insist=likeness.whole_rows):
-            for line in records.notes:
-                note(line)
-            return WholeRows(source, records)
+    may_be_records = likeness.whole_rows or not (says_how or is_saved or columns.vector)
+    if may_be_records and (records := read_records(source, columns.choice(), has_texts, insist=likeness.whole_rows)):
+        for line in records.notes:
+            note(line)
+        return WholeRows(source, records)
     return AlikeRows(
         path, asks_for_texts or (has_texts and not columns.vector), text, weighing, measure, columns, reading
     )

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from nearbound.files.choice import Choice, select
 from nearbound.files.columns import Column, vector_columns
 from nearbound.files.formats import naming, read
-from nearbound.files.source import Source, Table, listing
+from nearbound.files.source import Source, Table, is_text, listing
 from nearbound.files.texts import FEW_NUMBERS, columns_of, is_plain, is_prose, is_table, text_table
 
 
@@ -25,22 +25,24 @@ class Records:
         """For each row, the first that equals it."""
         groups = np.zeros(len(self.table.cells), np.int64)
         for column in self.compared:
-            groups = _codes(pa.chunked_array([groups * len(groups) + _codes(_stored(column))]))
+            groups = _codes(pa.chunked_array([groups * len(groups) + _codes(_cells(column))]))
         return np.unique(groups, return_index=True)[1][groups]
 
     def as_texts(self, rows: np.ndarray) -> pa.Array:
-        cells = zip(*(column.cells.take(rows).to_pylist() for column in self.compared), strict=True)
+        cells = zip(*(_cells(column).take(rows).to_pylist() for column in self.compared), strict=True)
         return pa.array([", ".join(str(cell) for cell in row if cell is not None) for row in cells], pa.large_string())
 
 
-def _stored(column: Column) -> pa.ChunkedArray:
-    """`Column.cells` rounds decimals, which could make two of them equal."""
-    cells = column.table.cells.column(column.position)
-    return cells if pa.types.is_decimal(cells.type) else column.cells
+def _cells(column: Column) -> pa.ChunkedArray:
+    stored = column.table.cells.column(column.position)
+    return stored if pa.types.is_decimal(stored.type) else column.cells  # which rounds decimals
 
 
 def _codes(cells: pa.ChunkedArray) -> np.ndarray:
-    """Equal cells get equal numbers, which are below the number of cells."""
+    """Equal cells get equal numbers, which are below the number of cells. Differences that nobody sees do not count."""
+    if is_text(cells.type):
+        spaced = pc.replace_substring_regex(pc.utf8_normalize(cells, "NFD"), r"[\s\pZ]+", " ")
+        cells = pc.utf8_trim_whitespace(spaced)
     try:
         return pc.index_in(cells, cells.unique()).to_numpy().astype(np.int64)
     except pa.ArrowNotImplementedError:  # Arrow hashes no lists and the like
@@ -50,7 +52,8 @@ def _codes(cells: pa.ChunkedArray) -> np.ndarray:
 def differing(columns: list[Column], rows: np.ndarray, partners: np.ndarray) -> list[str]:
     """The names of the columns in which any row differs from its partner."""
     both = np.concatenate([rows, partners])
-    return [column.name for column in columns if not np.array_equal(*np.split(_codes(_stored(column).take(both)), 2))]
+    pairs = ((column.name, _codes(_cells(column).take(both)).reshape(2, -1)) for column in columns)
+    return [name for name, codes in pairs if (codes[0] != codes[1]).any()]
 
 
 def _holds_vectors(table: Table, columns: list[Column]) -> bool:
