@@ -20,12 +20,17 @@ def rows_of(suite: str) -> dict[str, results.Row]:
 
 
 def plan(suite: str, options: Namespace) -> dict[str, list[str]]:
-    """The rows to run on each set. --sets leaves out the rows that bring their own data, unless --only names them."""
+    """The rows to run on each set. A row with its own data runs on those that --sets names, or on all with --only."""
     planned: dict[str, list[str]] = {}
     for key, row in rows_of(suite).items():
-        if key in options.only if options.only else not (row.sets and options.sets):
-            for name in row.sets or options.sets or (("wordnet",) if suite == "living" else sets.STANDARD):
-                planned.setdefault(name, []).append(key)
+        if options.only and key not in options.only:
+            continue
+        own = [name for name in row.sets if name in (options.sets or row.sets)] or (row.sets if options.only else ())
+        usual = [
+            name for name in options.sets or (("wordnet",) if suite == "living" else sets.STANDARD) if name in sets.SETS
+        ]
+        for name in own if row.sets else usual:
+            planned.setdefault(name, []).append(key)
     return planned
 
 
