@@ -1,0 +1,195 @@
+"""The jobs of the drop-in, the adapters, the server and the command line."""
+
+import http.client
+import json
+import os
+import pickle
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import faiss
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+import nearbound
+
+from ...measure import US, Sides
+from ...results import Figure
+from .. import adapters, annoy, server
+from . import peers
+from .harness import DIM, THREADS, TINY, Input, Job, K, at_three_sizes
+
+
+def _forest(kind: Any, rows: list) -> Any:
+    index = kind(DIM, "angular")
+    for item, row in enumerate(rows):
+        index.add_item(item, row)
+    index.build(10, THREADS)
+    return index
+
+
+def _annoy_build(data: Input) -> Sides:
+    rows = data.rows.tolist()
+    return {name: partial(_forest, kind, rows) for name, kind in annoy.kinds().items()}
+
+
+def _annoy_search(data: Input) -> Sides:
+    def search(index: Any, queries: list = data.queries.tolist()) -> list:  # noqa: B008
+        return [index.get_nns_by_vector(query, K) for query in queries]
+
+    return {name: partial(search, build()) for name, build in _annoy_build(data).items()}
+
+
+def _kneighbors(data: Input) -> Sides:
+    return adapters._sides(lambda search: search.fit(data.rows).kneighbors(data.queries, K))
+
+
+def _radius_graph(data: Input) -> Sides:
+    radius = np.median(nearbound.search(data.queries, data.rows, K, "euclidean").distances[:, -1])
+    return adapters._sides(lambda search: search.fit(data.rows).radius_neighbors_graph(data.queries, radius))
+
+
+def _langchain(data: Input) -> Sides:
+    """Filling the store, and five searches."""
+    from langchain_core.embeddings import Embeddings
+    from langchain_core.vectorstores import InMemoryVectorStore
+
+    from nearbound.integrations.langchain import NearboundVectorStore
+
+    rows, texts = data.rows.tolist(), list(map(str, range(data.count)))
+
+    class LookUp(Embeddings):
+        def embed_documents(self, texts: list[str]) -> list:
+            return [rows[int(text)] for text in texts]
+
+        def embed_query(self, text: str) -> list:
+            return rows[int(text)]
+
+    def use(kind: Any) -> list:
+        return list(map(kind.from_texts(texts, LookUp()).similarity_search, texts[:5]))
+
+    return {US: partial(use, NearboundVectorStore), "in memory": partial(use, InMemoryVectorStore)}
+
+
+ADAPTERS = {
+    "Annoy's `add_item` and `build`": Job(_annoy_build, 1, 5000),
+    "Annoy's `get_nns_by_vector`": Job(_annoy_search, 1, 5000),
+    "scikit-learn's `kneighbors`": Job(_kneighbors),
+    "scikit-learn's `radius_neighbors_graph`": Job(_radius_graph),
+    "LangChain": Job(_langchain, 1, 2000),
+}
+
+
+def served(_: str) -> Iterator[Figure]:
+    """Five requests to `/search`, one after another on one connection, beside one FastAPI route around Faiss's flat \
+index."""
+
+    def post(connection: http.client.HTTPConnection, bodies: list[bytes]) -> None:
+        for body in bodies:
+            connection.request("POST", "/search", body, {"Content-Type": "application/json"})
+            assert len(json.load(connection.getresponse())["ids"]) == K
+
+    def sides(data: Input) -> Sides:
+        servers.close()
+        nearbound.Index(data.rows, "euclidean").save(data.folder / US)
+        (data.folder / "Faiss").write_bytes(pickle.dumps(peers.flat(data.rows)))
+        bodies, calls = [json.dumps({"vector": query}).encode() for query in data.queries[:5].tolist()], {}
+        for name, program in ((US, server._OURS), ("Faiss", ("-c", server._PEER))):
+            address = servers.enter_context(server._serving(program, data.folder / name))[0].removeprefix("http://")
+            calls[name] = partial(post, servers.enter_context(closing(http.client.HTTPConnection(address))), bodies)
+        return calls
+
+    with ExitStack() as servers:
+        yield from at_three_sizes({"`serve`": Job(sides)})
+
+
+# Each command, and the shortest script that does its job with a peer.
+_FAISS = "import faiss, numpy as np; rows = np.load('rows.npy'); faiss.normalize_L2(rows); "
+_CHANGE = "import faiss, numpy as np; index = faiss.read_index('faiss'); {}; faiss.write_index(index, 'out')"
+_COMMANDS = {
+    "search rows.npy queries.npy -o out.csv": (
+        "Faiss",
+        _FAISS + "np.savetxt('out', np.hstack(faiss.knn(np.load('queries.npy'), rows, 10, 0)))",
+    ),
+    "similar rows.npy -o out.csv": ("Faiss", _FAISS + "np.savetxt('out', np.hstack(faiss.knn(rows, rows, 11, 0)))"),
+    "build rows.npy -o out.nearbound": (
+        "Faiss",
+        _FAISS + "index = faiss.IndexFlatIP(96); index.add(rows); faiss.write_index(index, 'out')",
+    ),
+    "add changed.nearbound queries.npy": ("Faiss", _CHANGE.format("index.add(np.load('queries.npy'))")),
+    "remove changed.nearbound --id 7": ("Faiss", _CHANGE.format("index.remove_ids(np.array([7]))")),
+    "info saved.nearbound": ("Faiss", "import faiss; print(faiss.read_index('faiss').ntotal)"),
+    "cluster rows.npy -k 10 -o out.csv": (
+        "scikit-learn",
+        "import numpy as np, sklearn.cluster as c; np.savetxt('out', c.KMeans(10).fit_predict(np.load('rows.npy')))",
+    ),
+    "reduce rows.npy -n 16 -o out.npy": (
+        "scikit-learn",
+        "import numpy as np, sklearn.decomposition as d; np.save('out', d.PCA(16).fit_transform(np.load('rows.npy')))",
+    ),
+    "dedup texts.csv -o out.csv": (
+        "rensa",
+        "import rensa as r; sets = [line.lower().split() for line in open('texts.csv')]; "
+        "sets = [list(map(' '.join, zip(s, s[1:], s[2:]))) for s in sets]; "
+        "digests = r.RMinHash.digest_matrix_from_token_sets_rho(sets, 128, 0); "
+        "print(r.RMinHashLSH(0.9, 128, 8).query_duplicate_flags_matrix_one_shot(digests))",
+    ),
+    "recommend log.csv -o out.csv": (
+        "implicit",
+        "import implicit, numpy as np, scipy.sparse as s; "
+        "users, items = np.loadtxt('log.csv', int, delimiter=',', skiprows=1).T; "
+        "likes = s.csr_matrix((np.ones(len(users)), (users, items))); "
+        "model = implicit.als.AlternatingLeastSquares(64); model.fit(likes); "
+        "np.savetxt('out', np.hstack(model.recommend(np.arange(likes.shape[0]), likes)))",
+    ),
+    "report rows.npy -o out.html": None,
+}
+
+
+@cache
+def _write_files(folder: Path, count: int) -> None:
+    data = Input(count)
+    np.save(folder / "rows.npy", data.rows)
+    np.save(folder / "queries.npy", data.queries)
+    nearbound.Index(data.rows).save(folder / "saved.nearbound")
+    faiss.write_index(peers.flat(data.rows, "cosine"), str(folder / "faiss"))
+    pyarrow.csv.write_csv(pa.table({"text": data.texts}), folder / "texts.csv")
+    pyarrow.csv.write_csv(pa.table(data.log, ["user", "item"]), folder / "log.csv")
+
+
+def _command(line: str, data: Input) -> Sides:
+    _write_files(data.folder, data.count)
+
+    def run(*arguments: str, environment: dict | None = None) -> tuple[float, float]:
+        shutil.copy(data.folder / "saved.nearbound", data.folder / "changed.nearbound")
+        (data.folder / "out.nearbound").unlink(missing_ok=True)
+        quiet, start = subprocess.DEVNULL, time.perf_counter()
+        # A child's own peak would start from this process's, so GNU time stands between them.
+        command = ["time", "-f", "%M", "-o", "peak", sys.executable, *arguments]
+        subprocess.run(command, cwd=data.folder, stdout=quiet, stderr=quiet, env=environment, check=True)
+        return time.perf_counter() - start, int((data.folder / "peak").read_text()) * 1024 / 1e6
+
+    sides: dict[str, Callable] = {US: partial(run, "-m", "nearbound", *line.split())}
+    if data.count == TINY:
+        sides[US]()  # compiles
+    if peer := _COMMANDS[line]:
+        alone = os.environ | {"OPENBLAS_NUM_THREADS": "1"} if peer[0] == "implicit" else None  # as its docs ask
+        sides[peer[0]] = partial(run, "-c", peer[1], environment=alone)
+    return sides
+
+
+def commands(_: str) -> Iterator[Figure]:
+    """Whole processes, each run once with its kernels cached, beside the shortest script that does the job with a \
+peer. Memory is the whole process's, from GNU `time`."""
+    jobs = {
+        f"`{line.split()[0]}`": Job(partial(_command, line), 2 if "similar" in line else 1, 4000) for line in _COMMANDS
+    }
+    return at_three_sizes(jobs, lambda run, _: run())
