@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from nearbound import bounds, reduce
     from nearbound.cluster.kmeans import KMeans
     from nearbound.index.duplicates import Duplicates
-    from nearbound.index.functions import distance, pairwise, search
+    from nearbound.index.functions import distance, pairwise, search, similar
     from nearbound.index.index import Index
     from nearbound.index.neighbors import Items, Neighbors
     from nearbound.loading import load
@@ -30,6 +30,7 @@ __all__ = [
     "pairwise",
     "reduce",
     "search",
+    "similar",
 ]
 
 # Importing NumPy and Numba takes half a second, which `nearbound --help` should not wait for.
@@ -46,6 +47,7 @@ _HOMES = {
     "load": "loading",
     "pairwise": "index.functions",
     "search": "index.functions",
+    "similar": "index.functions",
 }
 
 

@@ -8,7 +8,8 @@ from nearbound.runtime.jit import generic, inner, kernel
 from nearbound.runtime.lanes import F64, I64, Code, Pointer, Value, Variable, emitted
 from nearbound.runtime.threads import checkpoint
 
-_SHORT_LINE, _LONG_LINE = 128, 300
+_SHORT_LINE, _LONG_LINE = 128, 4096
+_BUCKET = 8  # entries, on average
 
 
 class Nearest(NamedTuple):
@@ -177,18 +178,50 @@ def deal_matches(collector: Any, ends: Any, distances: Any, rows: Any) -> None:
         ends[collector.queries[match]] = place + 1
 
 
+@inner
+def _deal_to_buckets(distances: Any, rows: Any, spare: Any) -> int:
+    """Order a line by equal ranges of distance. Returns their number, and leaves each one's end in `ends`."""
+    old_distances, old_rows, ends = spare
+    low, high, buckets = np.inf, -np.inf, len(rows) // _BUCKET
+    ends[0] = len(rows)
+    if buckets < 8:
+        return 1
+    for place in range(len(rows)):
+        old_distances[place], old_rows[place] = distances[place], rows[place]
+        low, high = low if low < distances[place] else distances[place], max(high, distances[place])
+    scale = (buckets - 0.5) / (high - low)
+    for place in range(len(rows)):
+        if not 0 <= (distances[place] - low) * scale < buckets:  # all are equal, or one is not finite
+            return 1
+    for bucket in range(buckets + 1):
+        ends[bucket] = 0
+    for place in range(len(rows)):
+        ends[np.int64((distances[place] - low) * scale) + 1] += 1
+    for bucket in range(buckets):
+        ends[bucket + 1] += ends[bucket]
+    for place in range(len(rows)):
+        bucket = np.int64((old_distances[place] - low) * scale)
+        distances[ends[bucket]], rows[ends[bucket]] = old_distances[place], old_rows[place]
+        ends[bucket] += 1
+    return buckets
+
+
 @kernel
-def _sort_short_lines(starts: Any, distances: Any, rows: Any) -> None:
+def _sort_short_lines(starts: Any, distances: Any, rows: Any, spare: Any) -> None:
     for query in range(len(starts) - 1):
-        start, size = starts[query], starts[query + 1] - starts[query]
-        if size <= _LONG_LINE:
-            sort_line(distances[start:], rows[start:], size)
+        first, last = starts[query], starts[query + 1]
+        if last - first <= _LONG_LINE:
+            start = first
+            for bucket in range(_deal_to_buckets(distances[first:last], rows[first:last], spare)):
+                stop = first + spare[2][bucket]
+                sort_line(distances[start:], rows[start:], stop - start)
+                start = stop
 
 
 def sort_lines(starts: np.ndarray, distances: np.ndarray, rows: np.ndarray) -> None:
     """Sort each query's matches. NumPy's vector sorts win on long lines, but are not stable, so ties take a second."""
-    _sort_short_lines(starts, distances, rows)
-    for query in np.flatnonzero(np.diff(starts) > _LONG_LINE):
+    _sort_short_lines(starts, distances, rows, (np.empty(_LONG_LINE), *np.empty((2, _LONG_LINE), np.int64)))
+    for query in np.flatnonzero(np.diff(starts) > _LONG_LINE) if len(rows) > _LONG_LINE else ():
         checkpoint()
         line = slice(starts[query], starts[query + 1])
         order = distances[line].argsort()

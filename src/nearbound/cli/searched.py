@@ -1,6 +1,7 @@
 """What `search` and `similar` look through: a saved index or a data file, behind one face."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from nearbound.cli.options import Columns, Listing, Measure, Reading
 from nearbound.files.choice import named
 from nearbound.files.ids import as_kind
 from nearbound.files.source import Source
+from nearbound.methods.planner import one_job
 
 
 class Searched:
@@ -62,7 +64,7 @@ class Searched:
         if not self._data and self._columns != Columns():
             raise ValueError(f"{self._path} is a saved index, whose columns were chosen when it was built.")
         if not ids:
-            return self.index.ids
+            return np.arange(self._size) if self._data else self.index.ids
         if not self._data:
             return as_kind(pa.array(ids), self.index.describe()["ids"])
         labels = self.labels(np.arange(self._size)).cast(pa.large_string())
@@ -82,11 +84,9 @@ class Searched:
         Queries that are `stored` vectors have been through the index's reducer already.
         """
         measure = self._measure
-        if self._data and self._data.metadata is None and measure.recall in (None, 1):
-            metric = measure.metric or "cosine"  # a one-off search prepares only what its queries repay
-            return nearbound.search(
-                queries, self._data.values, self._k, metric=metric, p=measure.p, threads=measure.threads
-            ), None
+        if self._data and self._data.metadata is None:  # a one-off search prepares only what its queries repay
+            options: dict[str, Any] = {"p": measure.p, "recall": measure.recall or 1.0, "threads": measure.threads}
+            return nearbound.search(queries, self._data.values, self._k, measure.metric or "cosine", **options), None
         index = getattr(self.index, "reduced", self.index) if stored else self.index
         return index.search(queries, self._k, self._where, recall=measure.recall), None
 
@@ -94,7 +94,9 @@ class Searched:
         return self._data.values[keys] if self._data else self.index.get(keys).vectors
 
     def similar(self, keys: np.ndarray) -> tuple[nearbound.Neighbors, np.ndarray | None]:
-        found = self.index.similar(keys, self._k, self._where, recall=self._measure.recall)
+        with nullcontext() if self._where else one_job(len(keys), self._k + 1):
+            index = self.index
+        found = index.similar(keys, self._k, self._where, recall=self._measure.recall)
         if not self._where or found.ids.shape[1] == self._k or not len(keys):
             return found, None
         # So few rows pass that each of them has one neighbour fewer than the rows that do not.

@@ -9,6 +9,7 @@ from nearbound.stores.sparse import MAX_COLUMNS, SparseValues, SparseVector
 
 MAX_DIMENSIONS = 65_536
 MAX_ROWS = 2**31 - 2**16
+_USUAL_TYPES = frozenset(map(np.dtype, (np.float32, np.float64)))
 
 
 def _library(data: Any) -> set[str]:
@@ -172,6 +173,8 @@ def _from_rows(starts: np.ndarray, columns: np.ndarray, array: np.ndarray, shape
 
 def as_vectors(data: Any, name: str) -> Any:
     """Like `as_array`, but sparse input gives `SparseValues`. Dense input may be as wide, to be compared with those."""
+    if type(data) is np.ndarray and data.dtype in _USUAL_TYPES and data.ndim in (1, 2) and 0 < data.size < 2**24:
+        return data
     if type(data) is np.ndarray or not is_sparse(data):
         return as_array(data, name, MAX_COLUMNS)
     if isinstance(data, SparseValues):
@@ -186,4 +189,4 @@ def as_vectors(data: Any, name: str) -> Any:
 
 def as_rows(vectors: Any) -> Any:
     """One row for one vector. `SparseValues` count as rows already."""
-    return vectors if isinstance(vectors, SparseValues) else np.atleast_2d(vectors)
+    return vectors if isinstance(vectors, SparseValues) or vectors.ndim == 2 else vectors[None]

@@ -9,10 +9,20 @@ from numpy.typing import ArrayLike
 from nearbound.index.arrays import MAX_DIMENSIONS, as_rows, as_vectors, require_matrix, require_shape
 from nearbound.index.device import find_device, search_on_gpu
 from nearbound.index.neighbors import Neighbors
-from nearbound.index.vectors import as_queries, as_sparse, borrowed, require_all_valid, require_width, whole_number
-from nearbound.methods import batches
+from nearbound.index.vectors import (
+    as_queries,
+    as_sparse,
+    borrowed,
+    checked_recall,
+    require_all_valid,
+    require_width,
+    whole_number,
+)
+from nearbound.methods import batches, small
 from nearbound.methods.base import Method
 from nearbound.methods.plain import PlainScan
+from nearbound.methods.planner import approximating_pays, one_job
+from nearbound.methods.tree.rent import SURE_DIMENSIONS, TreeOption
 from nearbound.metrics import find_metric
 from nearbound.metrics.base import Metric
 from nearbound.runtime.threads import thread_count
@@ -21,6 +31,7 @@ from nearbound.stores.values import Values
 
 MAX_CELLS = 2**30  # of a `pairwise` matrix, which take 8 bytes each
 _LISTS_PAY_FROM = 64  # queries
+_TREE_PAYS_FROM = 200  # queries, in few dimensions
 _FEW_ROWS = 512
 
 
@@ -33,27 +44,43 @@ def _is_sparse(*sides: Any) -> bool:
     return any(isinstance(side, SparseValues) for side in sides)
 
 
-def _dense_method(queries: Any, matrix: np.ndarray, metric: Metric, threads: int) -> tuple[Method, Values]:
+def _small(a: Any, b: Any, metric: Metric, threads: int | None, k: int = 0) -> Any:
+    """The answer to a small job on ordinary arrays, or None."""
+    if threads is not None:
+        thread_count(threads)
+    if type(a) is not np.ndarray or type(b) is not np.ndarray:
+        return None
+    return small.solve(a if a.ndim == 2 else a[None], b if b.ndim == 2 else b[None], metric, k)
+
+
+def _hides_faults(matrix: np.ndarray, metric: Metric) -> bool:
+    """Elsewhere a bad value shows as a distance that is not finite, which saves a pass over the rows."""
+    return metric.counts_matches or matrix.dtype == np.float64
+
+
+def _dense_method(queries: Any, matrix: np.ndarray, metric: Metric, k: int, threads: int) -> tuple[Method, Values]:
     require_shape(matrix.shape, "vectors")
     stored = borrowed(matrix, metric)
     wanted = as_queries(queries, stored, metric, threads)
     check = cache(lambda: require_all_valid(matrix, "vectors", metric, threads))
-    if metric.geometry and _codes_pay(len(wanted), stored):
+    method: Method = PlainScan(stored, metric, suspect=check)
+    coded, tree = metric.geometry and _codes_pay(len(wanted), stored), TreeOption(method)
+    if coded or tree.may_come(k) or _hides_faults(matrix, metric):
+        check()
+    if coded and not (stored.dim <= SURE_DIMENSIONS and tree.may_come(k) and len(wanted) >= _TREE_PAYS_FROM):
         from nearbound.methods.scan import Scan
 
-        check()
-        return Scan.build(stored, metric, threads, seed=0, queries=len(wanted)), wanted
-    if metric.counts_matches or matrix.dtype == np.float64:
-        check()  # elsewhere a bad value shows as a distance that is not finite, which saves a pass over the rows
-    return PlainScan(stored, metric, suspect=check), wanted
+        is_narrow = stored.dim <= 8 and tree.may_come(k)  # so either the queries are few or a tree will take them
+        method = Scan.build(stored, metric, threads, seed=0, queries=0 if is_narrow else len(wanted))
+    return tree.instead_of(method, max(len(wanted), 1), k, threads), wanted
 
 
-def _sparse_method(queries: Any, matrix: Any, metric: Metric, threads: int) -> tuple[Method, Values]:
+def _sparse_method(queries: Any, matrix: Any, metric: Metric, k: int, threads: int) -> tuple[Method, Values]:
     from nearbound.index.sparse import SparseSearcher, sparse_method
     from nearbound.methods.inverted.plain import SparseScan
 
     if not _is_sparse(matrix) and matrix.shape[1] <= (_FEW_ROWS if len(matrix) <= _FEW_ROWS else MAX_DIMENSIONS):
-        return _dense_method(queries, matrix, metric, threads)  # which writes out only a batch of queries at a time
+        return _dense_method(queries, matrix, metric, k, threads)  # which writes out only a batch of queries at a time
     stored = as_sparse(matrix, "vectors", metric)
     wanted = as_queries(queries, stored, metric, threads)
     if not _is_sparse(matrix):  # a few wide rows, as centres are
@@ -63,6 +90,12 @@ def _sparse_method(queries: Any, matrix: Any, metric: Metric, threads: int) -> t
     return method, wanted
 
 
+def _index(matrix: Any, metric: str, p: float | None, recall: float, threads: int | None) -> Any:
+    from nearbound.index.index import Index  # which a plain search need not wait for
+
+    return Index(matrix, metric, recall=recall, threads=threads, p=p)
+
+
 def search(
     queries: ArrayLike,
     vectors: ArrayLike,
@@ -70,10 +103,11 @@ def search(
     metric: str = "cosine",
     *,
     p: float | None = None,
+    recall: float = 1.0,
     threads: int | None = None,
     device: str | None = None,
 ) -> Neighbors:
-    """Find the k closest vectors to each query, exactly. To search the same vectors again, build an `Index`.
+    """Find the k closest vectors to each query, exactly by default. To search the same vectors again, build an `Index`.
 
     Args:
         queries: (m, dim) rows to search for, or one vector.
@@ -81,6 +115,7 @@ def search(
         k: How many neighbours to return for each query; fewer if there are fewer rows.
         metric: The name of a distance, such as "cosine" or "euclidean".
         p: The power of the "minkowski" metric.
+        recall: The least share of the true neighbours to find, on average. Below 1, large batches go faster.
         threads: How many to use; by default, all that this process may.
         device: "cuda", or one GPU such as "cuda:1", to search there. Queries in a CUDA tensor then give CUDA tensors.
 
@@ -90,31 +125,64 @@ def search(
     >>> search([[3, 3]], [[1, 0], [3, 4]], k=1).ids
     array([[1]])
     """
-    measure, k, threads = find_metric(metric, p), whole_number(k, "k", 1), thread_count(threads)
-    if gpu := find_device(device):
-        return search_on_gpu(queries, vectors, k, measure, gpu, threads)
+    measure, k, recall = find_metric(metric, p), whole_number(k, "k", 1), checked_recall(recall)
+    if device is not None and (gpu := find_device(device)):
+        return search_on_gpu(queries, vectors, k, measure, gpu, thread_count(threads))
     given, matrix = as_vectors(queries, "queries"), require_matrix(as_vectors(vectors, "vectors"), "vectors")
     k = min(k, len(matrix))
-    batches.require_room(len(as_rows(given)) * k)
-    choose = _sparse_method if _is_sparse(given, matrix) else _dense_method
-    method, wanted = choose(as_rows(given), matrix, measure, threads)
-    rows, distances = batches.nearest(method, wanted, k, threads)
-    return Neighbors(rows, distances, measure) if given.ndim == 2 else Neighbors(rows[0], distances[0], measure)
+    if not (found := _small(given, matrix, measure, threads, k)):
+        asked, threads = as_rows(given), thread_count(threads)
+        batches.require_room(len(asked) * k)
+        if recall < 1 and approximating_pays(len(asked), len(matrix)) and not _is_sparse(given, matrix):
+            with one_job(len(asked), k):
+                index = _index(matrix, metric, p, recall, threads)
+                index.calibrate(asked)
+            return index.search(asked, k)
+        choose = _sparse_method if _is_sparse(given, matrix) else _dense_method
+        found = batches.nearest(*choose(asked, matrix, measure, k, threads), k, threads)
+    return Neighbors(*found, measure) if given.ndim == 2 else Neighbors(found[0][0], found[1][0], measure)
 
 
-def _prepare(a: Any, b: Any, metric: str, p: float | None, threads: int) -> tuple[Any, Values]:
-    measure = find_metric(metric, p)
+def similar(
+    vectors: ArrayLike,
+    k: int = 10,
+    metric: str = "cosine",
+    *,
+    p: float | None = None,
+    recall: float = 1.0,
+    threads: int | None = None,
+) -> Neighbors:
+    """Find each row's k closest other rows. It is `Index(vectors).similar()`, but builds only what this one job needs.
+
+    The arguments are those of `search`.
+
+    >>> similar([[0], [1], [5]], k=1, metric="euclidean").ids.tolist()
+    [[1], [0], [1]]
+    """
+    matrix, k = require_matrix(as_vectors(vectors, "vectors"), "vectors"), whole_number(k, "k", 1)
+    with one_job(len(matrix), k + 1):
+        index = _index(matrix, metric, p, recall, threads)
+    return index.similar(k=k)
+
+
+def _measured(a: Any, b: Any, measure: Metric, threads: int, how: str) -> np.ndarray:
+    """`how` names the scan's method: "pairs" or "matrix"."""
     require_width(a, b.shape[-1], ("The vectors in a", "those in b"))
     if _is_sparse(a, b):
         from nearbound.methods.inverted.plain import SparseScan
 
         queries = as_sparse(a, "a", measure)
         rows = queries if b is a else as_sparse(b, "b", measure)
-        return SparseScan(rows, measure, swapped=not _is_sparse(b)), queries
+        return getattr(SparseScan(rows, measure, swapped=not _is_sparse(b)), how)(queries, threads)
     require_shape(a.shape, "a")
-    require_all_valid(b, "b", measure, threads)
     stored = borrowed(b, measure, packed=False if measure.name == "hamming" and a.dtype != bool else None)
-    return PlainScan(stored, measure), as_queries(a, stored, measure, threads, "a")
+    scan = PlainScan(stored, measure)
+    if how == "pairs" and len(a) and len(b) and not (_hides_faults(a, measure) or _hides_faults(b, measure)):
+        distances = scan.pairs(borrowed(a, measure), threads)
+        if np.isfinite(distances).all():
+            return distances
+    require_all_valid(b, "b", measure, threads)
+    return getattr(scan, how)(as_queries(a, stored, measure, threads, "a"), threads)
 
 
 def distance(
@@ -127,14 +195,15 @@ def distance(
     >>> distance([0, 0], [3, 4], metric="euclidean")
     5.0
     """
-    first, second, threads = as_vectors(a, "a"), as_vectors(b, "b"), thread_count(threads)
+    first, second, measure = as_vectors(a, "a"), as_vectors(b, "b"), find_metric(metric, p)
+    if 1 in (first.ndim, second.ndim) and (found := _small(first, second, measure, threads)) is not None:
+        return found.item() if first.ndim == second.ndim else found.ravel()
     left, right = as_rows(first), as_rows(second)
     if len(left) != len(right) and 1 not in (len(left), len(right)):
         raise ValueError(
             f"a has {len(left)} rows and b has {len(right)}. Use pairwise to compare every row with every row."
         )
-    scan, queries = _prepare(left, right, metric, p, threads)
-    distances = scan.pairs(queries, threads)
+    distances = _measured(left, right, measure, thread_count(threads), "pairs")
     return float(distances[0]) if first.ndim == second.ndim == 1 else distances
 
 
@@ -152,14 +221,16 @@ def pairwise(
     array([[0., 7.],
            [7., 0.]])
     """
-    left, threads = as_rows(as_vectors(a, "a")), thread_count(threads)
+    left, measure = as_rows(as_vectors(a, "a")), find_metric(metric, p)
     right = left if b is None else as_rows(as_vectors(b, "b"))
+    if (found := _small(left, right, measure, threads)) is not None:
+        return found
+    threads = thread_count(threads)
     if len(left) * len(right) > MAX_CELLS:
         raise ValueError(
             f"A {len(left):,} x {len(right):,} matrix is past the limit of {MAX_CELLS:,} distances. "
             "Use search for the nearest rows, or pass fewer rows at a time."
         )
     if b is None:
-        require_all_valid(left, "a", find_metric(metric, p), threads)
-    scan, queries = _prepare(left, right, metric, p, threads)
-    return scan.matrix(queries, threads)
+        require_all_valid(left, "a", measure, threads)
+    return _measured(left, right, measure, threads, "matrix")

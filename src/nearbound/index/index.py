@@ -21,24 +21,19 @@ from nearbound.index.ids import as_ids, is_one_id
 from nearbound.index.neighbors import Items, Neighbors
 from nearbound.index.snapshot import Settings, Snapshot
 from nearbound.index.upkeep import Upkeep
-from nearbound.index.vectors import as_queries, borrowed, storage_type, whole_number
+from nearbound.index.vectors import as_queries, borrowed, checked_recall, storage_type, whole_number
 from nearbound.methods.batches import require_room
 from nearbound.methods.calibration import recalls
 from nearbound.methods.forest.settings import ForestSettings
 from nearbound.methods.planner import METHODS, MOST_SAMPLES
 from nearbound.metrics import find_metric
+from nearbound.runtime.jit import thawed
 from nearbound.runtime.progress import report, reporting
 from nearbound.runtime.threads import thread_count
 from nearbound.stores.sparse import SparseValues, SparseVector
 from nearbound.stores.values import Values
 
 _VALUES_AT_ONCE = 2**23  # of stored rows that `similar` copies out as queries
-
-
-def _checked_recall(recall: Any) -> float:
-    if isinstance(recall, bool) or not isinstance(recall, Real) or not 0 < float(recall) <= 1:
-        raise ValueError(f"recall must be above 0 and at most 1, such as 0.95, not {recall!r}.")
-    return float(recall)
 
 
 def recall_of_stored(recall: float) -> float:
@@ -115,7 +110,7 @@ class Index(Saved):
         kept_as = None if dtype is None else storage_type(dtype)
         forest = ForestSettings.checked(method, trees, split)
         settings = Settings(
-            find_metric(metric, p), _checked_recall(recall), method, kept_as, whole_number(seed, "seed", 0), forest
+            find_metric(metric, p), checked_recall(recall), method, kept_as, whole_number(seed, "seed", 0), forest
         )
         self._open(Snapshot(settings), threads)
         if reduce is not None:
@@ -153,7 +148,7 @@ class Index(Saved):
             try:
                 if self._lock().acquire(blocking=False):
                     self._state = self._upkeep.catch_up(self._state, queries, thread_count(self._threads))
-            except MemoryError:  # the rows can still be searched as they are, and the next change tries again
+            except (MemoryError, OSError):  # the rows can be searched as they are, and the next change tries again
                 self._state = replace(self._state, overdue=False, changed=0)
             finally:
                 with suppress(RuntimeError):  # not acquired
@@ -197,10 +192,7 @@ class Index(Saved):
         )
         if type(k) is not int or not 0 < k <= view.count:
             k = min(whole_number(k, "k", 1), view.count)
-        if recall is None:
-            recall = state.settings.recall
-        elif type(recall) is not float or not 0 < recall <= 1:
-            recall = _checked_recall(recall)
+        recall = state.settings.recall if recall is None else checked_recall(recall)
         if threads is None:
             threads = self._threads
         is_lone = given.shape in state.lone_shapes and (type(given) is np.ndarray or state.is_sparse)
@@ -305,7 +297,7 @@ class Index(Saved):
         return thread_count(self._threads if threads is None else threads)
 
     def _recall(self, recall: float | None) -> float:
-        return self._state.settings.recall if recall is None else _checked_recall(recall)
+        return self._state.settings.recall if recall is None else checked_recall(recall)
 
     @staticmethod
     def _queries(state: Snapshot, given: Any, threads: int) -> Values:
@@ -375,7 +367,7 @@ class Index(Saved):
         if isinstance(stored, SparseValues):
             return Items(stored.to_scipy(), state.metadata_at(rows))
         values = stored.unpacked()
-        vectors = values.astype(bool) if blank.packed else values.copy()
+        vectors = values.astype(bool) if blank.packed else thawed(values)
         return Items(vectors[0] if is_one_id(ids) else vectors, state.metadata_at(rows))
 
     @property

@@ -14,6 +14,7 @@ from nearbound.methods.base import Method
 from nearbound.methods.batches import Found
 from nearbound.methods.plain import WORK_IN_A_CALL
 from nearbound.methods.planner import Planner
+from nearbound.methods.tree.rent import MOST_DIMENSIONS, TreeOption
 from nearbound.runtime.threads import thread_count
 from nearbound.stores.values import Values
 
@@ -52,21 +53,27 @@ class Searcher:
         self.planner, self.guard, self.values = planner, guard, planner.exact.values
         self.count = planner.exact.count
         self._asked_before = False
+        self._tree = None if planner.forced or planner.exact.values.dim > MOST_DIMENSIONS else TreeOption(planner.exact)
         self._idle: dict[tuple, list[Callable]] = {}
 
     def _checked(self, method: Method) -> Method:
         self.guard(method.name if method.name in ("graph", "forest") else "codes")
         return method
 
+    def _best(self, method: Method, queries: int, k: int, threads: int) -> Method:
+        """The planner's choice, or a tree in place of its exact scan."""
+        if self._tree and method is self.planner.exact:
+            method = self._tree.instead_of(method, max(queries, 1), k, threads)
+        return self._checked(method)
+
     def some(self, rows: np.ndarray, once: bool = False) -> Any:
         """A searcher of just these rows, which may be used only `once`."""
         return SomeRows(self, rows, once)
 
     def nearest(self, queries: Values, k: int, recall: float, threads: int) -> Found:
-        method = self._checked(self.planner.choose(k, recall, 1 if _steady.get() else len(queries)))
-        rows, distances = batches.nearest(method, queries, k, threads)
-        short = np.flatnonzero(rows[:, :1] < 0)
-        if len(short):
+        method = self.planner.choose(k, recall, 1 if _steady.get() else len(queries))
+        rows, distances = batches.nearest(self._best(method, len(queries), k, threads), queries, k, threads)
+        if method is not self.planner.exact and len(short := np.flatnonzero(rows[:, :1] < 0)):
             rows[short], distances[short] = self.nearest(queries[short], k, 1.0, threads)
         self.values.require_unbroken()
         return rows, distances
@@ -85,7 +92,8 @@ class Searcher:
             pending = pending[counts == k]
         if len(pending):
             rest = queries if len(pending) == len(queries) else queries[pending]
-            for query, answer in zip(pending, batches.within(self._checked(exact), rest, radius, threads), strict=True):
+            answers = batches.within(self._best(exact, len(rest), 0, threads), rest, radius, threads)
+            for query, answer in zip(pending.tolist(), answers, strict=True):
                 found[query] = answer
         self.values.require_unbroken()
         return found
@@ -108,13 +116,18 @@ class Searcher:
 
     def _prepare(self, k: int, recall: float, threads: int | None) -> Callable | None:
         # Preparing takes as long as ten searches, and compiles more, so a first query does not wait for it.
-        if self.planner.exact.metric.counts_matches or not self._asked_before:
+        if not self._asked_before:
             self._asked_before = True
             return None
         method = self.planner.choose(k, recall, 1)
+        if self.planner.exact.metric.counts_matches and not (self.values.packed and method is self.planner.exact):
+            return None
+        if self._tree and method is self.planner.exact and self._tree.may_come(k):
+            return None  # the usual way counts towards it
+        method = self._best(method, 1, k, thread_count(threads))
         if method.time_for(1) > WORK_IN_A_CALL / 3:
             return None
-        return batches.prepare_one(self._checked(method), self.values.dim, k, thread_count(threads))
+        return batches.prepare_one(method, self.values, k, thread_count(threads))
 
 
 class MostRows:
@@ -179,6 +192,11 @@ class MostRows:
         return (rows[:k], distances[:k]) if len(rows) >= k else None
 
 
+def _for_far_rows(recall: float) -> float:
+    """The rows that a filter leaves can be the farthest of those found, which are missed most."""
+    return 1 - (1 - recall) / 2
+
+
 class SomeRows:
     """Starts with an exact search of the rows where they lie, and prepares more once searches have cost as much.
 
@@ -191,7 +209,7 @@ class SomeRows:
 
         self._whole, self._rows, self.count = whole, rows, len(rows)
         self.copied_rows = self.count
-        self._eager = whole.planner.forced and not once
+        self._eager = whole.planner.forced and bool(whole.planner.approximate) and not once
         self._searcher = Searcher(subsets.in_place(whole.planner, rows), whole.guard)
         self._price, self._rent = subsets.gathering_work(whole.planner, len(rows)), 0.0
 
@@ -219,7 +237,21 @@ class SomeRows:
 
     def nearest(self, queries: Values, k: int, recall: float, threads: int) -> Found:
         recall = 1.0 if _steady.get() else recall
-        return self._ready(len(queries), k, recall, threads).nearest(queries, k, recall, threads)
+        searcher = self._ready(len(queries), k, recall, threads)
+        if recall < 1 and not self._eager and (wider := self._among_all(searcher, k, recall, len(queries))):
+            return wider.nearest(queries, k, _for_far_rows(recall), threads)
+        return searcher.nearest(queries, k, recall, threads)
+
+    def _among_all(self, searcher: Searcher, k: int, recall: float, queries: int) -> MostRows | None:
+        """Until the rows have their own calibration, finding more among all rows can beat an exact search of them."""
+        whole, planner = self._whole, searcher.planner
+        if 3 * self.count < whole.count or queries < 32 or planner.choose(k, recall, queries) is not planner.exact:
+            return None
+        allowed = np.zeros(len(whole.values), bool)
+        allowed[self._rows] = True
+        wider = MostRows(whole, allowed.take, whole.count - self.count, rescue=lambda: searcher)
+        method = whole.planner.choose(wider._widened(k), _for_far_rows(recall), queries)
+        return wider if 2 * method.time_for(queries) < planner.exact.time_for(queries) else None
 
     def within(self, queries: Values, radius: float, recall: float, threads: int) -> list[Found]:
         return self._ready(len(queries), min(10, self.count), recall, threads).within(queries, radius, recall, threads)

@@ -1,7 +1,9 @@
 """Checks users' vectors and puts them in the form that a metric stores."""
 
+import math
 import operator
 from collections.abc import Callable
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -19,11 +21,20 @@ STORAGE_TYPES = tuple(map(np.dtype, ("uint8", "int8", "float16", "float32", "flo
 _VALUES_AT_ONCE = 2**18
 
 
+def _is_ordinary(matrix: np.ndarray, metric: Metric) -> bool:
+    """A quick test of float64 rows: it makes no copy, and does not go row by row where it need not."""
+    if not matrix.size or not (matrix.min() >= -LARGEST and matrix.max() <= LARGEST):
+        return not matrix.size
+    return metric.geometry is not Geometry.DIRECTIONS or np.einsum("ij,ij->i", matrix, matrix).min() > 1e-100
+
+
 def require_valid(matrix: np.ndarray, name: str, metric: Metric, first_row: int = 0) -> None:
     if matrix.dtype.kind != "f":
         return
     if matrix.dtype != np.float64:
         bad = ~np.isfinite(matrix).all(axis=1) if not np.isfinite(matrix).all() else np.empty(0, bool)
+    elif _is_ordinary(matrix, metric):
+        return
     else:
         peaks = np.abs(matrix).max(axis=1)
         bad = ~(peaks <= LARGEST) | ((peaks < SMALLEST) & (peaks > 0) & (metric.geometry is Geometry.DIRECTIONS))
@@ -59,6 +70,9 @@ def require_all_valid(matrix: Any, name: str, metric: Metric, threads: int, firs
     if isinstance(matrix, SparseValues):
         return _require_valid_sparse(matrix, name, metric)
 
+    if matrix.size <= _VALUES_AT_ONCE or matrix.dtype.kind != "f":
+        return require_valid(matrix, name, metric, first_row)
+
     def check(part: slice) -> None:
         require_valid(matrix[part], name, metric, first_row + part.start)
 
@@ -88,6 +102,14 @@ def whole_number(value: Any, name: str, least: int) -> int:
     if value < least:
         raise ValueError(f"{name} must be at least {least}, not {value}.")
     return operator.index(value)
+
+
+def checked_recall(recall: Any) -> float:
+    if type(recall) is float and 0 < recall <= 1:
+        return recall
+    if isinstance(recall, bool) or not isinstance(recall, Real) or not 0 < float(recall) <= 1:
+        raise ValueError(f"recall must be above 0 and at most 1, such as 0.95, not {recall!r}.")
+    return float(recall)
 
 
 def is_packed(matrix: np.ndarray, metric: Metric) -> bool:
@@ -163,7 +185,12 @@ def narrowest_type(matrix: np.ndarray, metric: Metric) -> np.dtype:
     """The smallest type that holds every value exactly."""
     step = _VALUES_AT_ONCE // matrix.shape[1]
     signatures = metric.counts_matches and matrix.dtype.kind in "iu"
-    for dtype in STORAGE_TYPES[: 2 if signatures else -1]:
+    candidates = STORAGE_TYPES[: 2 if signatures else -1]
+    if matrix.dtype.kind == "f" and matrix.size and math.frexp(matrix.item(0))[0] * 2**11 % 1:
+        candidates = candidates[3:]  # one value with more than float16's 11 bits settles it, as is usual
+    for dtype in candidates:
+        if dtype == matrix.dtype:
+            return dtype
         parts = (matrix[start : start + step] for start in range(0, len(matrix), step))
         if _holds(dtype, matrix[:8]) and all(_holds(dtype, part) for part in parts):
             return dtype
@@ -211,6 +238,8 @@ def joined(parts: list[tuple[Any, np.ndarray]], metric: Metric) -> Values:
     if dtype not in STORAGE_TYPES and not metric.counts_matches:
         dtype = np.dtype(np.float16)  # holds both kinds of byte
     copy, first = aligned_zeros((sum(len(rows) for _, rows in parts), like.array.shape[1]), dtype), 0
+    if copy.size <= _VALUES_AT_ONCE and all(len(rows) == len(values) and not values.damage for values, rows in parts):
+        return Values(np.concatenate([values.array for values, _ in parts], out=copy), like.dim, like.packed)
     for values, rows in parts:
         for start in range(0, len(rows), step := 16 * _VALUES_AT_ONCE // copy.shape[1]):
             some = rows[start : start + step]

@@ -11,8 +11,9 @@ from sklearn import neighbors
 from sklearn.utils._param_validation import Interval
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from nearbound.index.functions import search
+from nearbound.index.functions import search, similar
 from nearbound.index.index import Index, drop_own
+from nearbound.methods.tree.rent import SURE_DIMENSIONS
 from nearbound.runtime.threads import run_slices, thread_count
 
 _POWERS = {
@@ -62,26 +63,16 @@ class _Search:
         self.effective_metric_, self.effective_metric_params_ = self._options["metric"], dict(self._options)
         del self.effective_metric_params_["metric"]
         self.n_samples_fit_ = self._n_features_out = rows.shape[0]
-        self._power = _POWERS.get(self.effective_metric_, self._options.get("p"))
+        self._power = self._options.get("p")
         self._built: dict[str, Any] = {"queries": 0}  # searches fill it, and leave the attributes as they are
         if self._tree_pays():
             self._built["tree"] = KDTree(rows, leafsize=24, balanced_tree=False)
-        elif self.recall < 1:
-            self._index()
         return self
 
     def _tree_pays(self) -> bool:
-        """A k-d tree's work multiplies with each dimension that the rows span, and a scan's grows with the rows."""
+        """SciPy's k-d tree serves the powers that ours lacks. Its work multiplies with each dimension."""
         count, dim = self._fit_X.shape
-        if self._power is None or sparse.issparse(self._fit_X) or dim > 16:
-            return False
-        if dim <= 3 or count < 4**7:
-            return dim <= 3
-        # Four times the neighbours lie within 4 ** (1 / dimensions) times the distance.
-        sample = self._fit_X[:: count // 4096]
-        near, far = KDTree(sample).query(sample[::32], [5, 17])[0].T
-        spread = math.log(4) / max(float(np.log((far + 1e-300) / (near + 1e-300)).clip(max=9).mean()), 1e-3)
-        return count > 4 ** (min(dim, 1.2 * spread) + 3)
+        return self.effective_metric_ == "minkowski" and not sparse.issparse(self._fit_X) and math.log2(count) > dim + 2
 
     def _threads(self) -> int:
         jobs = self.n_jobs or -1
@@ -103,15 +94,18 @@ class _Search:
             workers = self._threads() if len(queries) > 200 else 1
             distances, rows = tree.query(queries, k, p=self._power, workers=workers)
             return rows.reshape(-1, k), distances.reshape(-1, k)
-        self._built["queries"] += queries.shape[0] + _CALL
-        if (
-            "index" in self._built
-            or self._built["queries"] > queries.shape[0] + 20 * _CALL + 16 * self.n_samples_fit_**0.5
-        ):
+        if self._index_pays(queries.shape[0]):
             found = self._index().search(queries, k)
         else:
-            found = search(queries, self._fit_X, k, threads=self._threads(), **self._options or {})
+            found = search(queries, self._fit_X, k, recall=self.recall, threads=self._threads(), **self._options or {})
         return found.ids, found.distances
+
+    def _index_pays(self, queries: int) -> bool:
+        """Note a search, and tell whether the earlier ones have cost as much as an index."""
+        earlier = self._built["queries"]
+        self._built["queries"] += queries + _CALL
+        price = 0 if self._fit_X.shape[1] <= SURE_DIMENSIONS else 19 * _CALL + 16 * self.n_samples_fit_**0.5
+        return "index" in self._built or earlier > price
 
     def kneighbors(self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True) -> Any:
         """The distances and rows of each query's neighbours. Without `X`, those of each row, less itself."""
@@ -128,10 +122,12 @@ class _Search:
             )
         if X is not None:
             rows, distances = self._nearest(queries, k)
-        elif "index" in self._built:
+        elif "tree" in self._built:
+            rows, distances = drop_own(*self._nearest(queries, k + 1), np.arange(self.n_samples_fit_), k)
+        elif self._index_pays(self.n_samples_fit_):
             rows, distances = self._index().similar(k=k)
         else:
-            rows, distances = drop_own(*self._nearest(queries, k + 1), np.arange(self.n_samples_fit_), k)
+            rows, distances = similar(queries, k, recall=self.recall, threads=self._threads(), **self._options)
         return (distances, rows) if return_distance else rows
 
 

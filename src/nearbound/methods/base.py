@@ -8,6 +8,7 @@ from nearbound.metrics.base import Metric
 from nearbound.stores.values import Values
 
 NANOSECONDS_FOR_A_BYTE = 1 / 30  # read from main memory by one core
+MOST_RANKED = 4096  # the largest k for which a shortlist, which ranks its upper ends, pays
 
 
 class Work(NamedTuple):
@@ -28,7 +29,7 @@ UNCALIBRATED = Work(1e4)
 
 def pair_work(values: Values, metric: Metric) -> float:
     """The work in one true distance, for a row in cache."""
-    return (values.array.shape[1] + 24) * metric.work / 20
+    return (values.array.shape[1] + (8 if values.is_short_bits else 24)) * metric.work / 20
 
 
 def rerank_work(values: Values, metric: Metric, rows: float) -> float:
@@ -60,6 +61,10 @@ class Method:
 
         It returns how many rows it found, or -1 where it cannot vouch for them, as for a query that is not finite.
         """
+        return None
+
+    def at_once(self, queries: Values, k: int) -> tuple[Any, Any] | None:
+        """The nearest rows and their distances, where the method has a shorter way for a job so small."""
         return None
 
     def time_for(self, queries: int) -> float:

@@ -43,6 +43,8 @@ def require_room(results: int) -> None:
 def nearest(method: Method, queries: Values, k: int, threads: int) -> tuple[np.ndarray, np.ndarray]:
     """(queries, k) rows and distances, closest first. The method must hold k rows or more."""
     require_room(len(queries) * k)
+    if found := method.at_once(queries, k):
+        return found
     answer = Nearest.empty(len(queries), k)
     size, threads, parts = _plan(method, len(queries), k, threads)
 
@@ -59,11 +61,12 @@ def nearest(method: Method, queries: Values, k: int, threads: int) -> tuple[np.n
     return answer.rows, answer.distances
 
 
-def prepare_one(method: Method, dim: int, k: int, threads: int) -> Callable[[np.ndarray], Found | None] | None:
+def prepare_one(method: Method, like: Values, k: int, threads: int) -> Callable[[np.ndarray], Found | None] | None:
     """A quick search for one unchecked query at a time, which gives None where `nearest` must answer instead."""
-    parts, query = useful_threads(method, 1, threads), np.zeros((1, dim))
+    query = np.zeros((1, like.array.shape[1]), np.uint64 if like.packed else np.float64)
+    parts, asked = useful_threads(method, 1, threads), Values(query, like.dim, like.packed)
     collectors = [Nearest.empty(1, k) for _ in range(parts)]
-    calls: list[Any] = [method.prepare_one(Values(query), own, part, parts) for part, own in enumerate(collectors)]
+    calls: list[Any] = [method.prepare_one(asked, own, part, parts) for part, own in enumerate(collectors)]
     place, call, rows, distances = query[0], calls[0], collectors[0].rows[0], collectors[0].distances[0]
 
     def alone(values: np.ndarray) -> Found | None:
@@ -80,7 +83,14 @@ def prepare_one(method: Method, dim: int, k: int, threads: int) -> Callable[[np.
         best = np.lexsort((found, lengths))[:k]
         return found[best], lengths[best]
 
-    return None if call is None else alone if parts == 1 else together
+    search = alone if parts == 1 else together
+
+    def packing(values: np.ndarray) -> Found | None:
+        return search(np.packbits(values, bitorder="little")) if values.dtype == bool else None
+
+    if like.packed:
+        place = place.view(np.uint8)[: -(-like.dim // 8)]
+    return None if call is None else packing if like.packed else search
 
 
 def within(method: Method, queries: Values, radius: float, threads: int) -> list[tuple[np.ndarray, np.ndarray]]:

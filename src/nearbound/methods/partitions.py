@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from nearbound.collectors import Nearest, finish_one
-from nearbound.methods.base import UNCALIBRATED, Method, Work, pair_work, rerank_work
+from nearbound.methods.base import MOST_RANKED, UNCALIBRATED, Method, Work, pair_work, rerank_work
 from nearbound.methods.lists import Lists, fit_frame, routing_geometry
 from nearbound.methods.plain import WORK_IN_A_CALL, PlainScan, offer_rows
 from nearbound.methods.routing import Routes, route, take_members
 from nearbound.methods.scan import Scan, begin_one, sift_lists
-from nearbound.methods.shortlist import MOST_RANKED, Scanning, settle_all
+from nearbound.methods.shortlist import Scanning, settle_all
 from nearbound.metrics.base import Metric
 from nearbound.runtime import instructions
 from nearbound.runtime.jit import frozen, inner, kernel

@@ -7,8 +7,10 @@ import numpy as np
 from numba import types
 
 from nearbound.collectors import Nearest, finish_one, offer_all, threshold
+from nearbound.methods import small
 from nearbound.methods.base import Method, Work, pair_work
 from nearbound.metrics.base import Metric
+from nearbound.metrics.panels import PANEL_ROWS
 from nearbound.runtime.jit import frozen, inner, kernel
 from nearbound.runtime.lanes import F64, Code, Pointer, Value, Variable, emitted
 from nearbound.runtime.prepared import prepared
@@ -18,6 +20,8 @@ from nearbound.stores.values import Measure, Values, is_ordinary, measure_rows, 
 WORK_IN_A_CALL = 3e7  # some tens of milliseconds, so that Ctrl-C is prompt
 FETCHED_AHEAD = 8  # rows
 WORK_FOR_A_THREAD = 1.5e5  # less is not worth waking one
+_PANELS_PAY_FROM, _WIDEST_PANEL = 8, 1024  # queries, and values in a row
+_RUN = 32  # distances that are tested together
 
 
 def _slots(values: Values) -> int:
@@ -26,17 +30,19 @@ def _slots(values: Values) -> int:
 
 
 def _block(values: Values) -> int:
-    return max(16, min(256, 2**17 // values.array.strides[0] & -4))
+    return max(16, min(256, 2**17 // values.array.strides[0] & -PANEL_ROWS))
 
 
 @emitted(types.UniTuple(types.float64, 2))
 def _least_and_sum(code: Code, distances: Pointer, count: Value) -> tuple[Value, Value]:
     """Lanes past `count` repeat the last distance, as `measure_rows` leaves them."""
-    least, total = Variable(code.constant(np.inf, F64, 4)), Variable(code.constant(0, F64, 4))
-    with code.loop(0, count, 4) as at:
-        values = (distances + at).load(4)
-        least.value, total.value = least.value.at_most(values), total.value + values
-    return least.value.fold(Value.at_most), total.value.fold()
+    least, total = Variable(code.constant(np.inf, F64, _RUN)), Variable(code.constant(0, F64, _RUN))
+    for start, stop, lanes, left in ((0, count & -_RUN, _RUN, 4), (count & -_RUN, count, 4, 1)):
+        with code.loop(start, stop, lanes) as at:
+            values = (distances + at).load(lanes)
+            least.value, total.value = least.value.at_most(values), total.value + values
+        least, total = Variable(least.value.fold(Value.at_most, left)), Variable(total.value.fold(lanes=left))
+    return least.value, total.value
 
 
 @inner
@@ -54,8 +60,10 @@ def offer_rows(measure: Any, members: Any, rows: Any, collector: Any) -> float:
                 query = np.int64(members[first + slot])
                 least, part = _least_and_sum(measure.distances[slot], count)
                 total += part
-                if least <= threshold(collector, query):
-                    offer_all(collector, query, rows[start:], measure.distances[slot], count)
+                for at in range(0, count if least <= threshold(collector, query) else 0, _RUN):
+                    distances, some = measure.distances[slot, at:], min(_RUN, count - at)
+                    if _least_and_sum(distances, some)[0] <= threshold(collector, query):
+                        offer_all(collector, query, rows[start + at :], distances, some)
     return total
 
 
@@ -121,6 +129,14 @@ class PlainScan(Method):
     def only(self, allowed: np.ndarray) -> "PlainScan":
         return PlainScan(self.values, self.metric, np.flatnonzero(allowed))
 
+    def row_numbers(self) -> np.ndarray:
+        return _numbers(self._rows)
+
+    def at_once(self, queries: Values, k: int) -> tuple[np.ndarray, np.ndarray] | None:
+        """The nearest rows and their distances, if the job is a small one."""
+        is_simple = type(queries) is Values and type(self._rows) is range and not self.values.damage
+        return small.solve(queries.array, self.values.array, self.metric, k) if is_simple and k else None
+
     def batch_size(self, k: int) -> int:
         return max(_slots(self.values), int(WORK_IN_A_CALL / self.work.arithmetic) // 10)
 
@@ -148,7 +164,9 @@ class PlainScan(Method):
         """Space for these queries, and how many rows one kernel call may take."""
         slots = max(1, min(_slots(self.values), len(queries)))
         step = int(WORK_IN_A_CALL / (slots + 4) / pair_work(self.values, self.metric))
-        return self.values.measure(self.metric, queries, slots, _block(self.values)), max(step, 16)
+        panels = slots >= _PANELS_PAY_FROM and self.metric.work < 4 and self.values.array.shape[1] <= _WIDEST_PANEL
+        panels = (panels or self.values.is_short_bits) and self.count >= PANEL_ROWS
+        return self.values.measure(self.metric, queries, slots, _block(self.values), panels), max(step, 16)
 
     def matrix(self, queries: Values, threads: int) -> np.ndarray:
         """(queries, rows) distances."""
@@ -181,5 +199,5 @@ class PlainScan(Method):
             picks = (frozen(numbers * (len(side) > 1)) for side in (queries, self.values))
             _write_pairs(self.values.measure(self.metric, queries, 1, 1), *picks, out[part])
 
-        run_slices(fill, len(out), int(WORK_FOR_A_THREAD / pair_work(self.values, self.metric)), threads)
+        run_slices(fill, len(out), int(WORK_FOR_A_THREAD / 4 / pair_work(self.values, self.metric)), threads)
         return out

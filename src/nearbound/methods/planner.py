@@ -1,6 +1,9 @@
 """Builds the methods that pay for some rows, and picks the cheapest for each call."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +14,7 @@ from nearbound.methods.batches import nearest
 from nearbound.methods.calibration import Curve, measure_curve, read_curves
 from nearbound.methods.forest.settings import DEFAULT_FOREST, ForestSettings
 from nearbound.methods.plain import PlainScan
+from nearbound.methods.tree.rent import SURE_DIMENSIONS, tree_price
 from nearbound.metrics.base import Geometry, Metric
 from nearbound.runtime.progress import report, reporting
 from nearbound.stores.values import Values
@@ -23,17 +27,39 @@ METHODS = ("auto", *EXACT_METHODS, "partitions", "graph", "forest")
 _FEWEST_ENCODED = 2**15  # values; fewer are searched faster without codes
 _FEWEST_APPROXIMATED = 4096  # rows; fewer are too few to calibrate on, and an exact search of them is quick
 MOST_SAMPLES = 2000
-_CALIBRATED = {1: MOST_SAMPLES, 10: MOST_SAMPLES, 100: 600, 1000: 150}  # values of k, and the most queries for each
 # The few neighbours that lie in far lists are the edges that a walk most needs.
 _LINKING_RECALL, _MOST_LINKING_EFFORT = 0.97, 12.0
 _GRAPH_PAYS_ABOVE = 8000  # work for one query in the partitions
+_job: ContextVar[tuple[float, int]] = ContextVar("job", default=(math.inf, 0))
+
+
+@contextmanager
+def one_job(queries: int, k: int) -> Iterator[None]:
+    """What is built within it will serve only this many queries for k rows each, and gets no more than they repay."""
+    token = _job.set((queries, k))
+    try:
+        yield
+    finally:
+        _job.reset(token)
+
+
+def approximating_pays(queries: float, count: int) -> bool:
+    """Clustering and calibrating cost as much as some thousands of exact searches."""
+    return queries > 6000 + 12 * math.sqrt(count) and queries * count > 5e8
+
+
+def _samples_for(k: int) -> int:
+    return min(max(60_000 // k, 150), MOST_SAMPLES)
+
+
+_CALIBRATED = {k: _samples_for(k) for k in (1, 10, 100, 1000)}
 
 
 @dataclass(frozen=True)
 class Planner:
     exact: "Scan | PlainScan"
     approximate: tuple[Any, ...] = ()  # the partitions, and then the graph or the forest if there is one
-    forced: bool = False  # use the last approximate method wherever it reaches the recall, even at a higher cost
+    forced: bool = False  # use the last method wherever it reaches the recall, even at a higher cost
     curves: dict[str, dict[int, Curve]] = field(default_factory=dict)
     spare_rows: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))  # rows that placed no centre
     caution: float = 1.0  # searches aim for this many times fewer misses than were asked for
@@ -67,12 +93,16 @@ class Planner:
         """Measure every approximate method on these queries."""
         if not self.approximate:
             return self
-        truths = _truths(self.exact, queries, self._ks(), threads)
+        truths = _truths(self.exact, queries, self._wanted_ks(), threads)
         curves = {method.name: self._curves(method, queries, truths, threads) for method in self.approximate}
         return replace(self, curves=curves, caution=1.0)
 
     def _ks(self) -> list[int]:
         return [k for k in _CALIBRATED if k <= max(10, self.exact.count // 16)]
+
+    def _wanted_ks(self) -> list[int]:
+        only_k = _job.get()[1]
+        return [min(only_k, self._ks()[-1])] if only_k else self._ks()
 
     def _needed(self, k: int) -> list[int]:
         """The calibrated values on either side of k that are still missing."""
@@ -86,7 +116,7 @@ class Planner:
 
     def calibrating_work(self, k: int) -> float:
         each = 2 * self.exact.time_for(1000) + 20_000 + 300 * k  # its truth, and its searches at several efforts
-        return sum(min(_CALIBRATED[n], len(self.spare_rows)) for n in self._needed(k)) * each
+        return sum(min(_samples_for(n), len(self.spare_rows)) for n in self._needed(k)) * each
 
     def calibrated_for(self, k: int, samples: Values | None, threads: int) -> "Planner":
         """Calibrate the partitions of a subset for this k, on the user's samples or else on spare rows not in it."""
@@ -110,7 +140,7 @@ def _truths(exact: Any, queries: Values, ks: list[int], threads: int) -> dict[in
     truths, known = {}, np.empty((0, max(ks)))
     with reporting(None):
         for k in reversed(ks):
-            more = nearest(exact, queries[len(known) : _CALIBRATED[k]], k, threads)[1]
+            more = nearest(exact, queries[len(known) : _samples_for(k)], k, threads)[1]
             truths[k] = known = np.concatenate([known[:, :k], more])
     return truths
 
@@ -135,14 +165,22 @@ def hold_out(candidates: np.ndarray, fingerprints: np.ndarray) -> tuple[np.ndarr
     return held, ~np.isin(kinds, kinds[held])
 
 
+def _suits_a_tree(values: Values, metric: Metric) -> bool:
+    return values.dim <= SURE_DIMENSIONS and tree_price(PlainScan(values, metric)) < math.inf
+
+
 def _build_exact(values: Values, metric: Metric, method: str, threads: int, seed: int, thorough: bool) -> Planner:
     pays = len(values) >= 256 and len(values) * (values.dim + 24) >= _FEWEST_ENCODED
     if metric.geometry is None or method == "plain" or (method != "scan" and not pays):
-        return Planner(PlainScan(values, metric))
+        return Planner(PlainScan(values, metric), forced=method == "plain")
     from nearbound.methods.scan import Scan
 
-    scan = Scan.build(values, metric, threads, seed, math.inf if thorough else 0)
-    return Planner(scan.plain if method != "scan" and thorough and scan.is_hopeless() else scan)
+    if method == "scan":
+        return Planner(Scan.build(values, metric, threads, seed, math.inf if thorough else 0), forced=True)
+    if _suits_a_tree(values, metric):  # which takes over after a few searches
+        return Planner(Scan.build(values, metric, threads, seed, 0))
+    scan = Scan.build(values, metric, threads, seed, _job.get()[0] if thorough else 0)
+    return Planner(scan.plain if thorough and scan.is_hopeless() else scan)
 
 
 def build(
@@ -160,6 +198,9 @@ def build(
     fewest = 64 if forced and thorough else _FEWEST_APPROXIMATED if thorough else 4 * _FEWEST_APPROXIMATED
     if recall == 1 or method in EXACT_METHODS or count < fewest or not metric.is_local:
         return _build_exact(values, metric, method, threads, seed, thorough)
+    expected, only_k = _job.get()
+    if not forced and (_suits_a_tree(values, metric) or not approximating_pays(expected, count)):
+        return _build_exact(values, metric, method, threads, seed, thorough)
     from nearbound.methods.lists import Clustering
     from nearbound.methods.partitions import Partitions
 
@@ -172,7 +213,7 @@ def build(
     partitions = Partitions.build(values, metric, clustering.lists(aligned=True), threads)
     queries, without_them = values[held], partitions.only(rest)
     planner = Planner(partitions.exact, (partitions,), forced, spare_rows=spare)
-    truths = _truths(without_them.exact, queries, planner._ks(), threads)
+    truths = _truths(without_them.exact, queries, planner._wanted_ks(), threads)
     planner.curves[partitions.name] = planner._curves(without_them, queries, truths, threads)
     if method == "forest":
         from nearbound.methods.forest.method import Forest
@@ -180,7 +221,8 @@ def build(
         forest = Forest.build(values, metric, clustering.frame, rest, trees, threads, seed)
         planner.curves[forest.name] = planner._curves(forest.only(rest), queries, truths, threads)
         return replace(planner, approximate=(partitions, forest))
-    pays = thorough and _walk_can_pay(metric) and planner.choose(10, 0.95, 1).time_for(1) > _GRAPH_PAYS_ABOVE
+    pays = thorough and not only_k and _walk_can_pay(metric)
+    pays = pays and planner.choose(10, 0.95, 1).time_for(1) > _GRAPH_PAYS_ABOVE
     if method == "graph" or (pays and not forced):
         graph = linked(partitions, planner.curves, clustering, rest, threads)
         walked = planner._curves(graph.only(rest), queries, truths, threads)

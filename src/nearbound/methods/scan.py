@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from nearbound.collectors import Nearest, finish_one
-from nearbound.methods.base import Method, Work, pair_work
+from nearbound.methods.base import MOST_RANKED, Method, Work, pair_work
 from nearbound.methods.lists import Clustering, Lists, fit_frame
 from nearbound.methods.plain import WORK_IN_A_CALL, PlainScan
 from nearbound.methods.routing import route, take_members
-from nearbound.methods.shortlist import MOST_RANKED, Scanning, Shortlist, restart, settle_all, sift
+from nearbound.methods.shortlist import Scanning, Shortlist, restart, settle_all, sift
 from nearbound.metrics.base import Metric
 from nearbound.runtime import instructions
 from nearbound.runtime.instructions import GROUP

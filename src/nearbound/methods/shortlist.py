@@ -4,6 +4,7 @@ Each row comes with an interval of keys. The k-th smallest upper end limits the 
 wanted, and only rows whose lower end is within the final limit need their true distance.
 """
 
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,17 +14,23 @@ from nearbound.methods.plain import FETCHED_AHEAD, offer_measured
 from nearbound.metrics.base import CostBound, key_interval, update_cost_limits
 from nearbound.runtime.instructions import GROUP
 from nearbound.runtime.jit import aligned_zeros, inner
-from nearbound.runtime.lanes import F32, Code, Pointer, Value, Variable, emitted, lowest_bit, prefetch_row
+from nearbound.runtime.lanes import F32, I32, Code, Pointer, Value, Variable, emitted, lowest_bit, prefetch_row
 from nearbound.stores.product_frame import BIAS_ROUNDING
 from nearbound.stores.tile import MOST_MEMBERS, open_rows, score_column, score_level
 
-MOST_RANKED = 4096  # the largest k for which keeping the upper ends in order pays
 _LANES = 16
+_MOST_IN_ORDER = 256  # upper ends; more are kept in no order, with the largest of each 16 after them
+
+
+@lru_cache(16)
+def _blank_uppers(k: int) -> np.ndarray:
+    counts = [k, -(-k // _LANES)] if k > _MOST_IN_ORDER else [k]
+    return np.concatenate([np.repeat(np.float32([-np.inf, np.inf]), [-n % _LANES, n]) for n in counts])
 
 
 class Shortlist(NamedTuple):
     k: int  # 0 where the limit is a radius
-    uppers: np.ndarray  # (queries, k padded) float32: the k smallest upper ends in order, after -inf
+    uppers: np.ndarray  # (queries, k padded) float32: the k smallest upper ends, after -inf
     key_limits: np.ndarray  # (queries,) float32
     cost_limits: np.ndarray  # (queries,) float32: the same limits as costs, for the rows being scanned
     rows: np.ndarray  # (queries, room) int32
@@ -34,8 +41,8 @@ class Shortlist(NamedTuple):
     @classmethod
     def empty(cls, count: int, k: int, bound: Any) -> "Shortlist":
         limits = np.full(count, np.inf, np.float32)
-        uppers, room = aligned_zeros((count, k + _LANES - 1 & -_LANES), np.float32), 3 * k + 98
-        uppers[:] = np.where(np.arange(-uppers.shape[1], 0) < -k, -np.inf, np.inf)
+        uppers, room = aligned_zeros((count, len(blank := _blank_uppers(k))), np.float32), 3 * k + 98
+        uppers[:] = blank
         cost_limits = limits if isinstance(bound, CostBound) else np.empty_like(limits)
         rows, lowers = np.empty((count, room), np.int32), np.empty((count, room), np.float32)
         return cls(k, uppers, limits, cost_limits, rows, lowers, np.zeros(count, np.int64), np.zeros(1, np.int64))
@@ -56,9 +63,11 @@ class Scanning(NamedTuple):
 def restart(shortlist: Any, query: int, limit: float) -> None:
     """Forget the query's rows. At least k rows must have keys within `limit`."""
     shortlist.counts[query], shortlist.key_limits[query] = 0, limit
-    width = shortlist.uppers.shape[1]
+    k, width = shortlist.k, shortlist.uppers.shape[1]
+    end = k + _LANES - 1 & -_LANES
     for place in range(width):
-        shortlist.uppers[query, place] = limit if place >= width - shortlist.k else -np.inf
+        is_used = place >= (end - k if place < end else width - end // _LANES)
+        shortlist.uppers[query, place] = limit if is_used else -np.inf
 
 
 @emitted(types.float32)
@@ -71,6 +80,25 @@ def _insert_in_order(code: Code, uppers: Pointer, query: Value, key: Value) -> V
         before.value, latest.value = keys, shifted.at_least(key.to(F32)).at_most(keys)
         (line + at).store(latest.value)
     return latest.value[_LANES - 1]
+
+
+@emitted(types.float32)
+def _replace_largest(code: Code, uppers: Pointer, query: Value, k: Value, largest: Value, key: Value) -> Value:
+    """Put a smaller key in the place of the largest, and return the new largest."""
+    line, end, lanes = uppers.row(query), k + _LANES - 1 & -_LANES, code.counting(I32, _LANES)
+    place = Variable(end)
+    with code.loop(end, uppers.shape[1], _LANES) as at:
+        holders = (line + at).load(_LANES).equals(largest).mask()
+        place.value = holders.equals(0).choose(place.value, at + holders.lowest_bit())
+    block = line + end + (place.value - uppers.shape[1]) * _LANES
+    keys = block.load(_LANES)
+    block.store(keys := lanes.equals(keys.equals(largest).mask().lowest_bit().to(I32)).choose(key, keys))
+    peak, top = keys.fold(Value.at_least), Variable(code.constant(-np.inf, F32, _LANES))
+    with code.loop(end, uppers.shape[1], _LANES) as at:
+        peaks = lanes.equals((place.value - at).to(I32)).choose(peak, (line + at).load(_LANES))
+        (line + at).store(peaks)
+        top.value = top.value.at_least(peaks)
+    return top.value.fold(Value.at_least)
 
 
 @emitted(types.int64)
@@ -111,10 +139,26 @@ def settle_all(scan: Any, collector: Any) -> None:
 
 
 @inner
+def hold(shortlist: Any, query: int, row: int, lower: float, upper: float, measure: Any, collector: Any) -> None:
+    """Take note of a row whose key lies between `lower` and `upper`."""
+    count, room = shortlist.counts[query], shortlist.rows.shape[1]
+    shortlist.rows[query, count], shortlist.lowers[query, count] = row, lower
+    shortlist.counts[query] = count + (lower <= shortlist.key_limits[query])
+    if shortlist.k > _MOST_IN_ORDER:
+        key, limit = np.float32(upper), shortlist.key_limits[query]
+        if key < limit:
+            shortlist.key_limits[query] = _replace_largest(shortlist.uppers, query, shortlist.k, limit, key)
+    elif shortlist.k > 0:
+        shortlist.key_limits[query] = _insert_in_order(shortlist.uppers, query, upper)
+    if count + 1 == room and _drop_losers(shortlist, query) > room * 3 // 4:
+        _settle(shortlist, query, measure, collector)
+
+
+@inner
 def _admit_rows(scan: Any, query: int, group: int, costs: Any, collector: Any) -> None:
     """Hold those rows of a fully scored hit that are still not ruled out."""
     codes, bound, queries, shortlist, _, measure = scan
-    lanes, room = open_rows(codes, queries, query, group, shortlist.cost_limits, costs), shortlist.rows.shape[1]
+    lanes = open_rows(codes, queries, query, group, shortlist.cost_limits, costs)
     while lanes:
         lane = lowest_bit(lanes)
         lanes &= lanes - 1
@@ -122,13 +166,7 @@ def _admit_rows(scan: Any, query: int, group: int, costs: Any, collector: Any) -
         cost, slack = costs[lane], queries.slacks[query, -1] * codes.slacks[-1, place]
         high = cost + slack + 3 * BIAS_ROUNDING * codes.biases[place] + queries.margins[query]
         lower, upper = key_interval(bound, queries, query, place, np.float64(cost - slack), high)
-        count = shortlist.counts[query]
-        shortlist.rows[query, count], shortlist.lowers[query, count] = codes.rows[place], lower
-        shortlist.counts[query] = count + (lower <= shortlist.key_limits[query])
-        if shortlist.k > 0:
-            shortlist.key_limits[query] = _insert_in_order(shortlist.uppers, query, upper)
-        if count + 1 == room and _drop_losers(shortlist, query) > room * 3 // 4:
-            _settle(shortlist, query, measure, collector)
+        hold(shortlist, query, codes.rows[place], lower, upper, measure, collector)
 
 
 @inner

@@ -146,7 +146,6 @@ def measure_address(metric: Metric, element: Element) -> int:
     `count` rounded up to four.
     """
 
-    @emitted()
     def emit(code: Code, arguments: list) -> None:
         data, width, dim, picks, count, queries, query_count, query_stride, out, out_stride = arguments
         stride = width * np.dtype(element.dtype).itemsize
@@ -166,8 +165,14 @@ def measure_address(metric: Metric, element: Element) -> int:
                     (out + (first + n) * out_stride + place).store(line)
             done = stop
 
+    return measuring_routine(f"measure {metric} {element}", emit)
+
+
+def measuring_routine(name: str, body: Callable[[Code, list], None]) -> int:
+    emit = emitted()(body)
+
     def measure(a: Any, b: Any, c: Any, d: Any, e: Any, f: Any, g: Any, h: Any, i: Any, j: Any) -> None:
         emit((a, b, c, d, e, f, g, h, i, j))
 
     signature = types.void(_BYTES, _SIZE, _SIZE, _PICKS, _SIZE, _FLOATS, _SIZE, _SIZE, _FLOATS, _SIZE)
-    return routine_address(f"measure {metric} {element}", signature, measure)
+    return routine_address(name, signature, measure)

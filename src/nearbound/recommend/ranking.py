@@ -79,7 +79,7 @@ class _LoneSearch:
     def __init__(self, scan: Scan, places: np.ndarray, k: int, threads: int) -> None:
         self._places, self._usual, self._biases = places, scan.codes.biases, scan.codes.biases.copy()
         own = Scan(scan.plain, scan.codes._replace(biases=frozen(self._biases)), scan.bound, scan.lists)
-        self._search: Any = prepare_one(own, scan.values.dim, k, threads)
+        self._search: Any = prepare_one(own, scan.values, k, threads)
 
     def __call__(self, taste: np.ndarray, seen: np.ndarray) -> Found | None:
         """None where the usual search must answer, as when fewer than k rows are left."""

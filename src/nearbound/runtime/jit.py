@@ -165,7 +165,14 @@ def routine_address(name: str, signature: Any, function: Callable) -> int:
 def frozen(array: np.ndarray) -> np.ndarray:
     """A read-only view. Inputs always go to kernels this way, since each writability compiles separately."""
     view = array.view()
-    view.flags.writeable = False
+    view.setflags(False)
+    return view
+
+
+def thawed(array: np.ndarray) -> np.ndarray:
+    """A writable view of a frozen array that nothing else uses."""
+    view = array.view()
+    view.flags.writeable = True
     return view
 
 

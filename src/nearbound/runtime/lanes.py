@@ -156,6 +156,10 @@ class Value:
         """A vector of conditions as the low bits of an integer."""
         return Value(self.code, self.code.builder.bitcast(self.ir, ir.IntType(self.lanes))).to(I64, signed=False)
 
+    def lowest_bit(self) -> Value:
+        """The position of the lowest set bit, or the number of bits if none is."""
+        return self.code.call(f"llvm.cttz.{self.suffix}", self.ir.type, self, BIT(0))
+
     def fold(self, combine: Callable[[Value, Value], Value] = __add__, lanes: int = 1) -> Value:
         """Combine halves until `lanes` remain; one lane comes back as a number."""
         value = self
@@ -327,7 +331,7 @@ def emitted(returns: Any = types.none) -> Callable[[Callable], Any]:
 @emitted(types.int64)
 def lowest_bit(code: Code, bits: Value) -> Value:
     """The position of the lowest set bit."""
-    return code.call("llvm.cttz.i64", I64, bits, BIT(1))
+    return bits.lowest_bit()
 
 
 @emitted()

@@ -16,6 +16,7 @@ from nearbound.metrics.pairs import (
     unpack_address,
     widen_address,
 )
+from nearbound.metrics.panels import PANEL_ROWS, panel_address
 from nearbound.runtime.jit import aligned_zeros, frozen
 from nearbound.runtime.lanes import F64, VOID, Code, Pointer, Value, Variable, emitted
 from nearbound.runtime.threads import run_slices
@@ -65,9 +66,15 @@ class Values:
     def __len__(self) -> int:
         return len(self.array)
 
+    @property
+    def is_short_bits(self) -> bool:
+        """Whether a row would fill at most half of a vector."""
+        return self.packed and self.array.shape[1] <= LANES // 2
+
     def __getitem__(self, rows: slice | np.ndarray) -> "Values":
         self.require_intact(rows)
-        return Values(self.array[rows], self.dim, self.packed)
+        is_list = type(rows) is np.ndarray and rows.dtype != bool  # for which `take` is the faster
+        return Values(self.array.take(rows, 0) if is_list else self.array[rows], self.dim, self.packed)
 
     def require_intact(self, rows: slice | np.ndarray) -> None:
         """Call before reading rows from `array`. Kernels that measure them test their seals themselves."""
@@ -105,11 +112,15 @@ class Values:
             return self.rows()
         return Rows(self.array.view(np.uint8), self.dim, unpack_address())
 
-    def measure(self, metric: Metric, queries: "Values", slots: int, room: int) -> Measure:
-        """Space to compare `slots` of the queries at a time with up to `room` rows."""
+    def measure(self, metric: Metric, queries: "Values", slots: int, room: int, panels: bool = False) -> Measure:
+        """Space to compare `slots` of the queries at a time with up to `room` rows, in whole `panels` if asked."""
         as_integer = metric.counts_matches and self.array.dtype.kind in "iu" and queries.array.dtype.kind in "iu"
-        routine = measure_address(metric, Element(self.array.dtype.str, as_integer, self.packed))
-        widened = aligned_zeros((slots, self.array.shape[1] + LANES - 1 & -LANES), np.float64)
+        element, spare = Element(self.array.dtype.str, as_integer, self.packed), PANEL_ROWS * panels
+        if panels and self.is_short_bits:
+            routine = panel_address(metric, element, self.array.shape[1])
+        else:
+            routine = (panel_address if panels else measure_address)(metric, element)
+        widened = aligned_zeros((spare + slots, self.array.shape[1] + LANES - 1 & -LANES), np.float64)[spare:]
         distances = np.empty((slots, room + ROWS_AT_ONCE))
         return Measure(
             self.array.view(np.uint8), self.seals, self.dim, routine, queries.rows(as_integer), widened, distances
@@ -118,7 +129,7 @@ class Values:
 
 @emitted(types.boolean)
 def is_ordinary(code: Code, measure: Any) -> Value:
-    """Whether no seal is broken and the first query, which is float64, has a length far inside every limit."""
+    """Whether no seal is broken and the first query is packed, or is float64 with a length far inside every limit."""
     rows = measure.queries
     row, total = rows.data.view(F64), Variable(code.constant(0, F64, LANES))
 
@@ -128,7 +139,7 @@ def is_ordinary(code: Code, measure: Any) -> Value:
 
     each_vector(code, rows.width, add)
     square = total.value.fold()
-    return (square > 1e-100) & (square < 1e100) & measure.seals.broken[0].equals(0)
+    return (((square > 1e-100) & (square < 1e100)) | (rows.width < measure.dim)) & measure.seals.broken[0].equals(0)
 
 
 @emitted()
