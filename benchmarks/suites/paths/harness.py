@@ -62,9 +62,11 @@ class Job(NamedTuple):
 
 def best_of(call: Callable[[], Any], ours: bool) -> tuple[float, float]:
     """The best seconds, and the peak MB. A slow peer runs once; we first run untimed, to load the kernels."""
-    until = time.perf_counter() + _REPEATED_FOR
-    while ours and time.perf_counter() < until:
+    warming = 0.0
+    while ours and warming < _REPEATED_FOR:
+        start = time.perf_counter()
         call()
+        warming += min(time.perf_counter() - start, 0.6 * _REPEATED_FOR)  # a second call can compile more
     seconds, _, peak = cost(call)[0]
     until = time.perf_counter() + _REPEATED_FOR
     while seconds < _SLOW and (start := time.perf_counter()) < until:
