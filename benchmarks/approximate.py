@@ -144,14 +144,14 @@ def delivered(bench: Bench) -> Iterator[Figure]:
 
 
 def all_rows(bench: Bench) -> Iterator[Figure]:
-    """15 neighbours of each row (the first 120,000 of a larger set) at recall 0.95, build included, both warm."""
+    """15 neighbours of each row (the first 120,000 of a larger set) at recall 0.95, by `nearbound.similar`,
+    build included, both warm."""
     from pynndescent import NNDescent
 
     own = bench.data.own_rows(ALL_ROWS, 1000)
 
     def ours(asked: float) -> np.ndarray:
-        index = nearbound.Index(own.base, metric=own.metric, recall=asked, threads=THREADS)
-        return index.similar(k=15, threads=THREADS).ids
+        return nearbound.similar(own.base, 15, own.metric, recall=asked, threads=THREADS).ids
 
     def descent(effort: tuple[int, int | None], rows: int = ALL_ROWS) -> np.ndarray:
         index = NNDescent(own.base[:rows], own.metric, n_neighbors=effort[0], n_iters=effort[1], n_jobs=THREADS)

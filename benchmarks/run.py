@@ -22,13 +22,13 @@ def rows_of(suite: str) -> dict[str, results.Row]:
 def plan(suite: str, options: Namespace) -> dict[str, list[str]]:
     """The rows to run on each set. A row with its own data runs on those that --sets names, or on all with --only."""
     planned: dict[str, list[str]] = {}
+    chosen = options.sets or (("wordnet",) if suite == "living" else sets.STANDARD)
+    usual = [name for name in chosen if name in sets.SETS]
     for key, row in rows_of(suite).items():
         if options.only and key not in options.only:
             continue
         own = [name for name in row.sets if name in (options.sets or row.sets)] or (row.sets if options.only else ())
-        usual = [
-            name for name in options.sets or (("wordnet",) if suite == "living" else sets.STANDARD) if name in sets.SETS
-        ]
+        
         for name in own if row.sets else usual:
             planned.setdefault(name, []).append(key)
     return planned
