@@ -1,4 +1,5 @@
 import datetime
+import enum
 
 import pytest
 from langchain_core.embeddings import DeterministicFakeEmbedding
@@ -12,7 +13,7 @@ MODEL = DeterministicFakeEmbedding(size=8)
 METADATA = {
     "a": {"page": 1, "tags": ["x", "y"], "user": 2**60, "source": {"site": "wiki"}},
     "b": {"page": "iv", "tags": [], "user": 2**60 + 1, "text": None},
-    "c": {"page": 2.5, "tags": ["y"], "draft": True},
+    "c": {"page": 2.5, "tags": ["y"], "draft": True, "source.site": "blog", "source": [{"site": "news"}]},
     "d": {},
 }
 
@@ -51,6 +52,8 @@ def test_metadata_comes_back_as_given(store):
         ({"tags": {"$nin": ["x"]}}, "bcd"),
         ({"user": 2**60 + 1}, "b"),
         ({"source.site": "wiki"}, "a"),
+        ({"source.site": {"$nin": frozenset(["blog"])}}, "abd"),
+        ({"source.site": enum.StrEnum("Site", "news").news}, "c"),
         ({"draft": 1}, ""),
         ({"unknown": 1}, ""),
         ({"$or": [{"draft": True}, {"$and": [{"tags": "x"}, {"page": 1}]}]}, "ac"),
@@ -77,11 +80,27 @@ def test_searches_agree_with_langchains_own_store():
 def test_refusals_lose_nothing(store, tmp_path):
     with pytest.raises(TypeError, match="only what JSON can"):
         store.add_texts(["a", "z"], [{}, {"when": datetime.date.today()}], ids=["a", "z"])
-    with pytest.raises(ValueError, match="needs ids or a filter"):
-        store.delete()
+    for empty in (None, {}, {"$and": []}, {"$or": [{"page": 1}, {}]}):
+        with pytest.raises(ValueError, match="needs ids or a filter"):
+            store.delete(filter=empty)
     with pytest.raises(ValueError, match="Unknown filter operator"):
         store.delete(filter={"page": {"$near": 1}})
     assert [found.metadata for found in store.get_by_ids(list("abcdz"))] == list(METADATA.values())
     nearbound.Index([[1.0]]).save(tmp_path / "plain")
     with pytest.raises(ValueError, match="was not saved by"):
         NearboundVectorStore.load(tmp_path / "plain", MODEL)
+
+
+def test_a_filter_hides_a_document_that_arrives_during_the_search(store, monkeypatch):
+    search = store.index.search
+
+    def interrupted(*arguments, **options):
+        store.add_texts(["secret"], [{"private": True}], ids=["secret"])
+        return search(*arguments, **options)
+
+    monkeypatch.setattr(store.index, "search", interrupted)
+    assert {found.id for found in store.similarity_search("secret", filter={"private": {"$ne": True}})} == set("abcd")
+
+
+def test_blank_ids_do_not_replace_each_other():
+    assert len(NearboundVectorStore.from_texts(["a", "b", "c"], MODEL, ids=["a", "", ""]).index) == 3

@@ -96,5 +96,20 @@ def test_recall_makes_it_approximate():
 
 @pytest.mark.parametrize("options", [{"recall": 2}, {"recall": 0}, {"metric": "nearness"}])
 def test_bad_settings_are_named(options):
-    with pytest.raises(ValueError, match="recall|nearness"):
+    with pytest.raises(ValueError, match=r"recall|nearness"):
         NearestNeighbors(**options).fit(problem(2)[0])
+
+
+@pytest.mark.parametrize("fitted", [neighbors.KDTree, neighbors.NearestNeighbors().fit, NearestNeighbors().fit])
+def test_what_is_fitted_already_stands_for_its_rows(fitted):
+    rows, queries = problem(3)
+    found = NearestNeighbors().fit(fitted(rows)).kneighbors(queries)[1]
+    assert_array_equal(found, neighbors.NearestNeighbors().fit(rows).kneighbors(queries)[1])
+
+
+@pytest.mark.parametrize("radius", [np.linspace(0, 2, 50), -1.0], ids=["one for each query", "negative"])
+def test_odd_radii(radius):
+    rows, queries = problem(3)
+    found = NearestNeighbors().fit(rows).radius_neighbors(queries, radius, return_distance=False)
+    inside = np.linalg.norm(queries[:, None] - rows, axis=2) <= np.reshape(radius, (-1, 1))
+    assert [sorted(line) for line in found] == [np.flatnonzero(line).tolist() for line in inside]

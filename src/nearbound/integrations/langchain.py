@@ -19,10 +19,10 @@ except ImportError as error:
 
 from nearbound.index.index import Index
 from nearbound.index.neighbors import Neighbors
-from nearbound.integrations.langchain_filters import alternatives, cells
+from nearbound.integrations.langchain_filters import alternatives, cells, is_empty
 from nearbound.loading import load
 
-_NOTE = "nearbound.langchain"  # in the index's notes: the columns that filters can use
+_NOTE = "nearbound.langchain"  # marks the notes of an index that a store filled
 
 
 def _plain(value: Any) -> Any:
@@ -49,7 +49,7 @@ class NearboundVectorStore(VectorStore):
 
     def __init__(self, embedding: Embeddings, **options: Any) -> None:
         self.embedding, self.index, self._lock = embedding, Index(**options), threading.Lock()
-        self.index.notes[_NOTE] = []
+        self.index.notes[_NOTE] = 1
 
     @property
     def embeddings(self) -> Embeddings:
@@ -74,10 +74,10 @@ class NearboundVectorStore(VectorStore):
     ) -> list[str]:
         """Store texts, replacing any with the same ids. Nothing is stored if any is refused."""
         texts = list(texts)
-        metadatas, ids = metadatas or [{}] * len(texts), ids or [None] * len(texts)
+        metadatas, ids = metadatas or [{}] * len(texts), [None] * len(texts) if ids is None or not len(ids) else ids
         if not len(texts) == len(metadatas) == len(ids):
             raise ValueError(f"There are {len(texts)} texts, {len(metadatas)} metadatas and {len(ids)} ids.")
-        names = [str(uuid.uuid4() if id is None else id) for id in ids]
+        names = [str(uuid.uuid4() if id in (None, "") else id) for id in ids]
         last = list({name: place for place, name in enumerate(names)}.values())  # of an id given twice, the later wins
         written = [json.dumps(metadatas[n] or {}, default=_plain) for n in last]
         rows = [cells(json.loads(metadata)) for metadata in written]
@@ -88,11 +88,15 @@ class NearboundVectorStore(VectorStore):
         vectors = self.embedding.embed_documents(texts)
         with self._lock:
             self.index.upsert(vectors, [names[n] for n in last], {"text": texts, "metadata": written, **typed})
-            self.index.notes[_NOTE] = sorted({*self.index.notes[_NOTE], *typed})
         return names
 
-    def _where(self, filter: dict | None) -> dict[str, Any]:
-        options = alternatives({} if filter is None else filter, set(self.index.notes[_NOTE]))
+    def _columns(self) -> set[str]:
+        blank = self.index._state.blank_metadata()
+        return set() if blank is None else set(blank.column_names)
+
+    @staticmethod
+    def _where(filter: dict | None, columns: set[str]) -> dict[str, Any]:
+        options = alternatives({} if filter is None else filter, columns)
         return {"only": []} if not options else {"where": options} if all(options) else {}
 
     def _known(self, ids: Iterable[str]) -> list[str]:
@@ -100,10 +104,11 @@ class NearboundVectorStore(VectorStore):
 
     def delete(self, ids: list[str] | None = None, filter: dict | None = None, **_: Any) -> bool:
         """Delete the documents with these ids, or that match a filter, or both. Unknown ids are ignored."""
-        if ids is None and not filter:
-            raise ValueError("delete needs ids or a filter. To delete everything, pass store.index.ids.")
         with self._lock:
-            if "only" not in (where := self._where(filter)):
+            where = self._where(filter, self._columns())
+            if ids is None and is_empty(filter or {}):
+                raise ValueError("delete needs ids or a filter. To delete everything, pass store.index.ids.")
+            if "only" not in where:
                 self.index.remove(self._known(ids) if ids is not None else None if where else self.index.ids, **where)
         return True
 
@@ -113,7 +118,15 @@ class NearboundVectorStore(VectorStore):
             return _documents(known, self.index.get(known).metadata) if known else []
 
     def _search(self, embedding: Any, k: int, filter: dict | None, recall: float | None = None) -> Neighbors:
-        return self.index.search(np.asarray(embedding, np.float64), k, recall=recall, **self._where(filter))
+        """$ne passes all while no document has its key, so search again if another thread has brought a new key."""
+        query = np.asarray(embedding, np.float64)
+        if filter is None:
+            return self.index.search(query, k, recall=recall)
+        while True:
+            columns = self._columns()
+            hits = self.index.search(query, k, recall=recall, **self._where(filter, columns))
+            if columns == self._columns():
+                return hits
 
     def similarity_search_with_score_by_vector(
         self, embedding: list[float], k: int = 4, filter: dict | None = None, **options: Any

@@ -4,8 +4,11 @@ One key can hold values of different types in different documents, so each type 
 """
 
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from enum import Enum
 from typing import Any
+
+import numpy as np
 
 _OPERATORS = {
     "$eq": "in",
@@ -18,6 +21,7 @@ _OPERATORS = {
     "$lte": "<=",
 }
 _COMPARABLE = {"str": ("str",), "bool": ("bool",), "int": ("int", "float"), "float": ("int", "float")}
+_MANY = (list, tuple, set, frozenset, range, np.ndarray)
 _MOST_ALTERNATIVES = 4096
 
 Alternatives = list[list[tuple]]  # any of these, each of conditions that all hold
@@ -27,15 +31,23 @@ def _kind(value: Any) -> str:
     return "huge" if type(value) is int and abs(value) >= 2**63 else type(value).__name__
 
 
-def cells(metadata: Mapping[str, Any], prefix: str = "") -> dict[str, list]:
-    """A list of values for each column. A nested dict's keys are joined with dots."""
+def _leaves(path: str, value: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            yield from _leaves(f"{path}.{key}", inner)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _leaves(path, item)
+    elif _kind(value) in _COMPARABLE:
+        yield f"{_kind(value)}:{path}", value
+
+
+def cells(metadata: Mapping[str, Any]) -> dict[str, list]:
+    """A list of values for each column. The keys of nested dicts, also those in lists, are joined with dots."""
     found: dict[str, list] = {}
     for key, value in metadata.items():
-        if isinstance(value, dict):
-            found |= cells(value, f"{prefix}{key}.")
-        for item in value if isinstance(value, list) else [value]:
-            if _kind(item) in _COMPARABLE:
-                found.setdefault(f"{_kind(item)}:{prefix}{key}", []).append(item)
+        for column, item in _leaves(key, value):
+            found.setdefault(column, []).append(item)
     return found
 
 
@@ -52,8 +64,8 @@ def _test(key: str, operator: str, given: Any, columns: set[str]) -> Alternative
     if operator not in _OPERATORS:
         raise ValueError(f"Unknown filter operator {operator!r}. Choose one of: {', '.join(_OPERATORS)}, $and, $or.")
     test, by_column = _OPERATORS[operator], dict[str, list]()
-    for value in given if "in" in test and isinstance(given, list | tuple | set) else [given]:
-        value = value.item() if hasattr(value, "item") else value
+    for value in given if "in" in test and isinstance(given, _MANY) else [given]:
+        value = value.item() if isinstance(value, np.generic) else value.value if isinstance(value, Enum) else value
         if _kind(value) not in _COMPARABLE:
             raise TypeError(f"A filter compares text, numbers and booleans, but {key!r} is given {value!r}.")
         for kind in _COMPARABLE[_kind(value)]:
@@ -78,3 +90,9 @@ def alternatives(filter: Mapping[str, Any], columns: set[str]) -> Alternatives:
             tests = wanted if isinstance(wanted, Mapping) and wanted else {"$eq": wanted}
             parts += [_test(key, operator, value, columns) for operator, value in tests.items()]
     return _all_of(parts)
+
+
+def is_empty(filter: Mapping[str, Any]) -> bool:
+    """Whether it matches every document without testing a key, as {"$and": []} does."""
+    joins = {"$and": all, "$or": any}
+    return all(key in joins and joins[key](map(is_empty, parts)) for key, parts in filter.items())

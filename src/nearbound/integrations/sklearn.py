@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 from scipy.spatial import KDTree
 from sklearn import neighbors
+from sklearn.neighbors._base import NeighborsBase
 from sklearn.utils._param_validation import Interval
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -27,6 +28,7 @@ _POWERS = {
 }
 _NAMES = {1: "manhattan", 2: "euclidean", math.inf: "chebyshev"}
 _OTHERS = ("cosine", "sqeuclidean", "hamming", "jaccard", "angular", "ts", "ss", "ts-ss")
+_FITTED = (neighbors.KDTree, neighbors.BallTree, NeighborsBase)  # which scikit-learn takes in place of rows
 _CALL = 100  # a search without an index costs as much as this many more queries
 
 
@@ -56,12 +58,14 @@ class _Search:
     def fit(self, X: Any, y: Any = None) -> Self:
         """Keep the rows. Whatever speeds up searches is built once they call for it."""
         self._validate_params()  # type: ignore[attr-defined]
-        self._options = self._measure()
+        if isinstance(X, _Search) and X._options is not None:
+            X = X._fit_X
+        self._options = None if isinstance(X, _FITTED) else self._measure()
         if self._options is None:
             return super().fit(X, y)  # type: ignore[misc]
         self._fit_X = rows = validate_data(self, X, accept_sparse="csr", order="C")
-        self.effective_metric_, self.effective_metric_params_ = self._options["metric"], dict(self._options)
-        del self.effective_metric_params_["metric"]
+        self.effective_metric_ = self._options["metric"] if self.metric == "minkowski" else self.metric
+        self.effective_metric_params_ = {"p": self._options["p"]} if "p" in self._options else {}
         self.n_samples_fit_ = self._n_features_out = rows.shape[0]
         self._power = self._options.get("p")
         self._built: dict[str, Any] = {"queries": 0}  # searches fill it, and leave the attributes as they are
@@ -72,7 +76,7 @@ class _Search:
     def _tree_pays(self) -> bool:
         """SciPy's k-d tree serves the powers that ours lacks. Its work multiplies with each dimension."""
         count, dim = self._fit_X.shape
-        return self.effective_metric_ == "minkowski" and not sparse.issparse(self._fit_X) and math.log2(count) > dim + 2
+        return self._power is not None and not sparse.issparse(self._fit_X) and math.log2(count) > dim + 2
 
     def _threads(self) -> int:
         jobs = self.n_jobs or -1
@@ -161,7 +165,7 @@ class NearestNeighbors(_Search, neighbors.NearestNeighbors):
 
     def _within(self, queries: Any, radius: float, in_order: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The query, row and distance of every match, query by query."""
-        if tree := self._built.get("tree"):
+        if (tree := self._built.get("tree")) and radius >= 0:  # it would square a negative one
 
             def match(part: slice) -> tuple[np.ndarray, ...]:
                 own = KDTree(queries[part], leafsize=2, balanced_tree=False)
@@ -186,7 +190,10 @@ class NearestNeighbors(_Search, neighbors.NearestNeighbors):
         if sort_results and not return_distance:
             raise ValueError("sort_results needs return_distance=True.")
         queries = self._queries(X)
-        owners, rows, distances = self._within(queries, self.radius if radius is None else radius, sort_results)
+        radii = np.broadcast_to(np.asarray(self.radius if radius is None else radius, float), queries.shape[0])
+        owners, rows, distances = self._within(queries, float(radii.max()), sort_results)
+        if radii.min() < radii.max():  # scikit-learn's trees take a radius for each query
+            owners, rows, distances = (column[distances <= radii[owners]] for column in (owners, rows, distances))
         if X is None:
             owners, rows, distances = (column[owners != rows] for column in (owners, rows, distances))
         ends = np.bincount(owners, minlength=queries.shape[0]).cumsum().tolist()
