@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.manifold import TSNE
+from sklearn.preprocessing import normalize
 
 from nearbound import plots
 from nearbound.cluster import nmi
@@ -16,12 +17,16 @@ from nearbound.cluster.summary import Summary, top_terms
 from nearbound.report.section import GREY, Section, Table
 from nearbound.report.study import Study, draw
 
-_DRAWN, _CLUSTERS, _MOST_CLUSTERS, _MOST_CLASSES = 2000, 8, 20, 10
+_DRAWN, _CLUSTERS, _MOST_CLUSTERS, _MOST_CLASSES, _AXES = 2000, 8, 20, 10, 50
 
 
-def _flat(study: Study, picks: np.ndarray) -> np.ndarray:
-    points = study.axes.transform(study.points[picks])[:, :50]
-    points /= np.abs(points).max() or 1
+def _along_axes(study: Study) -> np.ndarray:
+    points = study.axes.transform(study.points)[:, :_AXES]
+    return normalize(points) if study.is_sparse and study.by_angle else points
+
+
+def _flat(study: Study, points: np.ndarray) -> np.ndarray:
+    points = points / (np.abs(points).max() or 1)
     if points.shape[1] <= 2:
         return np.pad(points, ((0, 0), (0, 2 - points.shape[1])))
     start = points[:, :2] * 1e-4 + np.random.default_rng(study.seed).normal(size=(len(points), 2)) * 1e-6
@@ -51,21 +56,25 @@ def section(study: Study) -> Section:
     if len(counts) > len(few) // 4 or len(counts) < 2:  # amounts, or as good as ids
         classes = None
     count = min(len(counts), _MOST_CLUSTERS) if classes is not None else min(_CLUSTERS, len(few) // 10)
+    along = _along_axes(study)
+    grouped = along if study.is_sparse else study.points  # few sparse rows share a column, which misleads k-means
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # the table shows how many there are
         model = KMeans(
             count, "cosine" if study.by_angle else "euclidean", n_init=3, random_state=study.seed, threads=study.threads
         )
-        summary = Summary.of(model.fit(study.points), study.points)
+        summary = Summary.of(model.fit(grouped), grouped)
     found = Section(
         "A map",
-        f"k-means ({summary.metric}) groups {study.among(len(few))}, and {len(picks):,} of them are drawn, "
+        f"k-means ({summary.metric}) groups {study.among(len(few))}{' by their principal axes' * study.is_sparse}. "
+        + (f"The map shows {len(picks):,} of them, " if len(picks) < len(few) else "The map shows them ")
         + (
-            "by t-SNE of their first 50 principal axes. Near points are alike; sizes and gaps mean little."
-            if study.dim > 2
+            f"by t-SNE of their first {along.shape[1]} principal axes. "
+            "Near points are alike; sizes and gaps mean little."
+            if along.shape[1] > 2
             else "along their principal axes."
         ),
     )
-    points, own, colours = _flat(study, picks), summary.labels[picks], plots.colours(len(summary.sizes))
+    points, own, colours = _flat(study, along[picks]), summary.labels[picks], plots.colours(len(summary.sizes))
     with found.chart("By cluster", "The table names each number.", height=4) as axes:
         for number in np.unique(own):
             _scatter(axes, points[own == number], len(picks), colours[number])
@@ -82,7 +91,7 @@ def section(study: Study) -> Section:
     kind, tops = _described(study, summary.members())
     header, lines = ["cluster", kind], [[str(number), top] for number, top in enumerate(tops)]
     if classes is not None:
-        shown, drawn = [name for name, _ in counts.most_common(_MOST_CLASSES)], classes[picks]
+        shown, drawn = sorted(name for name, _ in counts.most_common(_MOST_CLASSES)), classes[picks]
         caption = (
             f"The {len(shown)} commonest labels; the rest are grey." if len(shown) < len(counts) else "The same map."
         )

@@ -88,6 +88,7 @@ def _hubs(found: Section, study: Study) -> None:
             listed, np.arange(0, listed.max() + 2 + listed.max() // 50, 1 + listed.max() // 50), color=BLUE, log=True
         )
         axes.yaxis.set(major_formatter="{x:,g}", minor_formatter="")
+        axes.locator_params("x", integer=True)
     found.tables.append(
         Table("The largest hubs", ("row", "times a neighbour"), [(few.name(n), f"{listed[n]:,}") for n in top[:5]])
     )

@@ -52,6 +52,10 @@ def _count(rows: Any) -> tuple[np.ndarray, np.ndarray, tuple[np.ndarray, np.ndar
     return np.where(np.isfinite(squares), np.sqrt(squares), np.nan), digests, ends
 
 
+def _rounded(length: float) -> str:
+    return f"{float(f'{length:.3g}'):,g}"
+
+
 def _lopsided(study: Study, column_name: Callable[[int], str]) -> list[str]:
     """A table's columns often have different units, and then one of them decides every distance."""
     if study.is_sparse or study.dim < 3:
@@ -61,8 +65,8 @@ def _lopsided(study: Study, column_name: Callable[[int], str]) -> list[str]:
         return []
     name = plots.label(column_name(int(variances.argmax())), 60)
     return [
-        f"Of {study.dim:,} columns, {name} alone holds {share(part)} of the variance, so it all but decides which rows "
-        "are near. If the columns have different units, scale them first and run the report again."
+        f"Of the {study.dim:,} dimensions, {name} alone holds {share(part)} of the variance, so it all but decides "
+        "which rows are near. If the columns have different units, scale them first and run the report again."
     ]
 
 
@@ -98,10 +102,10 @@ def section(study: Study, census: Census, column_name: Callable[[int], str]) -> 
             "Duplicates crowd other rows out of search results. `nearbound dedup` lists or removes them."
         )
     found.details.append(
-        f"Every {'nonzero ' * bool(len(zeros))}row has a length of about {middle:.3g}, "
+        f"Every {'nonzero ' * bool(len(zeros))}row has a length of about {_rounded(middle)}, "
         "so cosine, dot and Euclidean rank alike."
         if is_even
-        else f"98% of the lengths lie between {low:.3g} and {high:.3g}. Only cosine ignores length."
+        else f"98% of the lengths lie between {_rounded(low)} and {_rounded(high)}. Only cosine ignores length."
     )
     lines = [
         *(
@@ -115,7 +119,7 @@ def section(study: Study, census: Census, column_name: Callable[[int], str]) -> 
         ),
         ("Columns that never vary", "", f"{census.constant_columns:,} of {study.dim:,}"),
     ]
-    found.tables.append(Table("Checks", ("check", "first rows", "result"), lines, words=2))
+    found.tables.append(Table("Checks", ("check", "first rows" * bool(faults), "result"), lines, words=2))
     if not is_even:
         with found.chart(
             "Lengths of the rows", "Zero rows and the longest 0.1% are left out.", "length", "rows"

@@ -19,7 +19,7 @@ def _draw(found: Section, size: int, pairs: bounds.Subspace, prefix: bounds.Inte
     )
     caption = "On the diagonal, the prefix tells the truth."
     with found.chart(f"The first {size:,} against all", caption, "cosine of the prefix", "full cosine") as axes:
-        axes.axline((0, 0), slope=1, color=GREY, lw=0.8)
+        axes.axline((full.mean(), full.mean()), slope=1, color=GREY, lw=0.8)
         axes.scatter(short[:, K:], full[:, K:], 5, GREY, lw=0, label="random pairs", rasterized=True)
         for chosen, colour, label in ((kept, BLUE, "neighbours kept"), (~kept, ORANGE, "neighbours lost")):
             axes.scatter(short[:, :K][chosen], full[:, :K][chosen], 6, colour, lw=0, label=label, rasterized=True)

@@ -26,7 +26,7 @@ def _name(score: Score) -> str:
 
 def _halved(study: Study) -> Iterator[Score]:
     rows = study.sample.rows
-    if not study.is_sparse and rows.dtype.kind == "f" and rows.itemsize > 2 and max(rows.max(), -rows.min()) < 6e4:
+    if not study.is_sparse and rows.itemsize > 2 and rows.min() > -6e4 and rows.max() < 6e4:
         yield study.trial.score(FunctionTransformer(lambda part: part.astype(np.float16)))
 
 
