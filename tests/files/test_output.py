@@ -29,6 +29,11 @@ def test_json_lines_and_parquet_keep_text_as_it_is(tmp_path):
     assert rows == [*TABLE.to_pylist()[:-1], {"id": None, "distance": None}]
 
 
+def test_json_lines_have_null_for_nan_inside_lists(tmp_path):
+    write_table(pa.table({"a": [[1.5, float("nan"), -float("inf")]], "b": [["NaN"]]}).to_reader(), tmp_path / "a.jsonl")
+    assert json.loads((tmp_path / "a.jsonl").read_text()) == {"a": [1.5, None, None], "b": ["NaN"]}
+
+
 def test_an_interrupted_write_leaves_the_old_file(tmp_path):
     def batches():
         yield from TABLE.to_batches()

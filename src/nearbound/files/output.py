@@ -48,8 +48,14 @@ def _is_simple(kind: pa.DataType) -> bool:
 
 def _dumped(cells: pa.Array) -> pa.Array:
     """Lists, records and the like, as JSON."""
-    texts = [None if cell is None else json.dumps(cell, ensure_ascii=False, default=str) for cell in cells.to_pylist()]
-    return pa.array(texts, pa.string())
+    return pa.array([None if cell is None else _dumps(cell) for cell in cells.to_pylist()], pa.string())
+
+
+def _dumps(cell: object) -> str:
+    text = json.dumps(cell, ensure_ascii=False, default=str)
+    if "NaN" in text or "Infinity" in text:  # JSON has neither, so they become null
+        return json.dumps(json.loads(text, parse_constant=lambda _: None), ensure_ascii=False)
+    return text
 
 
 def write_json_lines(batches: pa.RecordBatchReader, file: BinaryIO) -> None:
