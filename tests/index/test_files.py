@@ -56,6 +56,7 @@ def test_the_kept_files_hold_every_kind_of_record():
     text = json.dumps([Container.open(kept(name)).manifest for name in ANSWERS])
     assert {kind.__name__ for kind in _RECORDS} - set(re.findall(r'"record": "(\w+)"', text)) <= {"GapMaxGrid"}
     assert len(Container.open(kept("levels")).arrays["segment0.search.exact.codes.scales"]) > 1
+    assert len(Container.open(kept("heads")).arrays["segment0.search.approximate.1.links.nibbles.axes"])
     assert "segment0.search.exact.lists.starts" in Container.open(kept("scan")).arrays
 
 

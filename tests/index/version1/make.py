@@ -19,6 +19,7 @@ CASES = {
     "levels": (600, 48, {"metric": "euclidean"}),
     "partitions": (800, 16, {"metric": "cosine", "method": "partitions", "recall": 0.9}),
     "graph": (600, 16, {"metric": "euclidean", "method": "graph", "recall": 0.9}),
+    "heads": (300, 32, {"metric": "euclidean", "method": "graph", "recall": 0.9}),
     "forest": (600, 16, {"metric": "cosine", "method": "forest", "recall": 0.9, "trees": 4}),
 }
 
@@ -33,6 +34,8 @@ def make(name: str, folder: Path) -> dict:
     (count, dim, settings), random = CASES[name], np.random.default_rng(0)
     rows = (random.normal(size=(count + 45, dim)) * 30).clip(-127, 127).astype(np.int8)
     rows = rows > 0 if name == "bits" else rows
+    if name == "heads":  # a few axes hold most of each row, so the graph keeps them in floats
+        rows[:, 4:] //= 12
     ids = {"plain": [f"{n:03}색" for n in range(count + 40)], "partitions": random.permutation(count + 40)}.get(name)
     index = nearbound.Index(**settings)
     for part in (slice(count), slice(count, count + 40)):
@@ -49,4 +52,6 @@ def make(name: str, folder: Path) -> dict:
 
 if __name__ == "__main__":
     here = Path(__file__).parent
-    (here / "answers.json").write_text(json.dumps({name: make(name, here) for name in CASES}) + "\n")
+    answers = json.loads((here / "answers.json").read_text())
+    answers |= {name: make(name, here) for name in CASES if name not in answers}
+    (here / "answers.json").write_text(json.dumps(answers) + "\n")
