@@ -137,7 +137,8 @@ class Snapshot:
     def price(self) -> float:
         """The work of putting them there."""
         head, dim = self.segments[0].whole.planner, min(self.row_length, 2048)
-        cheap = self.settings.recall == 1 or head.can_extend(self.count, head.changed + self.changed)
+        extends = self.memory is None and head.can_extend(self.count, head.changed + self.changed)  # not on disk
+        cheap = self.settings.recall == 1 or extends
         return 1e6 + self.count * (2000 + 8 * dim) * (1 if cheap else 12)
 
     @lazy
