@@ -161,7 +161,7 @@ class NearboundVectorStore(VectorStore):
         with self._lock:  # or a document could go between being found and being fetched
             ids = self._search(embedding, max(fetch_k, k), filter, **options).ids
             vectors, table = self.index.get(ids)
-        picks = maximal_marginal_relevance(np.asarray(embedding), list(vectors), lambda_mult, k)
+        picks = maximal_marginal_relevance(np.asarray(embedding), vectors.tolist(), lambda_mult, k)
         return _documents(ids[picks], table.take(picks)) if picks else []
 
     def max_marginal_relevance_search(
