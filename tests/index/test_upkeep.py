@@ -1,5 +1,7 @@
 """Changes are built into what an index already has, when that pays, and recall holds."""
 
+import copy
+
 import numpy as np
 import pytest
 from oracle import Truth, assert_identical
@@ -56,6 +58,17 @@ def test_recall_holds_among_new_rows_unlike_the_old(unlike, method):
     # A fresh build promises the mean over all rows, so a harder part of them can get less.
     fresh = nearbound.Index(index.get(index.ids).vectors, "euclidean", recall=0.95, method=method)
     assert delivered(index, new[:300], "euclidean") >= min(0.94, delivered(fresh, new[:300], "euclidean")) - 0.01
+
+
+@pytest.mark.parametrize(("method", "metric"), [("partitions", "euclidean"), ("graph", "cosine")])
+def test_recall_holds_where_removals_leave_few_rows(method, metric, fits):
+    rows = embeddings(14_000, 32)[:9000]
+    index = nearbound.Index(rows, metric, recall=0.95, method=method)
+    gone = np.delete(nearbound.search(rows[0], rows, 2400, metric).ids, np.s_[::12])
+    for part in np.array_split(gone, 8):
+        index.remove(part)
+        index = copy.copy(index)  # which joins, as saving does
+    assert fits == [9000] and delivered(index, rows[gone[:600]], metric) >= 0.93
 
 
 def test_single_rows_are_joined_only_once_searches_have_paid_for_it(fits):

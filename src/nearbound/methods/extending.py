@@ -20,15 +20,22 @@ from nearbound.stores.values import Values
 
 _CHECKED, _FEWEST_CHECKED, _K = 600, 48, 10  # queries, and their neighbours
 _MOST_CAUTION, _MOST_SLOWING = 2.0, 1.3  # past these, a fresh build is worth its cost
+_DRAINED = 0.5  # of a usual list's rows
 
 
 def _centres(
     old: Lists, values: Values, metric: Metric, renumbered: np.ndarray, trains: np.ndarray, threads: int
 ) -> np.ndarray:
-    """The means of the old lists as they now are, and new centres wherever a list's worth of new rows has landed."""
+    """The means of the old lists as they now are, and new centres wherever a list's worth of new rows has landed.
+
+    A list that removals have drained loses its centre, and its rows count as new.
+    """
     frame = fit_frame(values, routing_geometry(metric))._replace(products=False)
     rows, labels = renumbered[old.packed[1]], np.repeat(np.arange(len(old.sizes)), old.sizes)
+    left = np.bincount(labels[rows >= 0], minlength=len(old.sizes))
+    drained = (left < old.sizes) & (left < _DRAINED * np.median(left[left > 0]))
     kept = (rows >= 0) & trains[rows]
+    strays, kept = rows[kept & drained[labels]], kept & ~drained[labels]
     rows, (_, labels, sizes) = rows[kept], np.unique(labels[kept], return_inverse=True, return_counts=True)
     weights = np.ones(len(rows))
     if frame.directions:
@@ -36,7 +43,7 @@ def _centres(
         weights /= np.where(norms > 0, norms, 1)
     centres = means(values, rows, labels, weights, sizes, threads)
     new = np.flatnonzero(trains)
-    new = new[new > renumbered.max()]
+    new = np.concatenate([strays, new[new > renumbered.max()]])
     if len(new) <= sizes.mean():
         return centres
     labels = assign_encoded(encode_centres(frame, centres), encode(frame, values, new, as_queries=True)).labels

@@ -22,6 +22,7 @@ _NODES_IN_A_JOB = 1024
 _LANES = 16
 _SHARP = 0.1  # the most that an estimate may be off, as a share of the farthest neighbour's cost
 _INSISTING = 8  # of a newcomer's edges
+_VITAL = 2  # a node that has lost one of this many nearest edges looks for neighbours again
 
 
 class _Nodes(NamedTuple):
@@ -177,7 +178,8 @@ def _find_neighbours(
         full = collector.counts == collector.k
         picks, found, distances = picks[full], node_of_row[collector.rows[full]], collector.distances[full]
         order = np.argsort(np.where(found == picks[:, None], np.inf, distances), axis=1, kind="stable")[:, :-1]
-        own = np.minimum(np.take_along_axis(exact.metric.cost_of(distances), order, 1) * nibbles.frame.unit, 1e30)
+        cost_of: Any = exact.metric.cost_of  # which takes arrays too
+        own = np.minimum(cost_of(np.take_along_axis(distances, order, 1)) * nibbles.frame.unit, 1e30)
         near[picks], farthest[picks] = -1, own[:, -1]
         near[picks, : own.shape[1]], costs[picks, : own.shape[1]] = np.take_along_axis(found, order, 1), own
 
@@ -195,6 +197,13 @@ def _find_neighbours(
     return nodes
 
 
+def _topped_up(nodes: np.ndarray, new: np.ndarray, old: np.ndarray) -> np.ndarray:
+    """Each node's new edges, and then as many of its old ones as fit, since others may be reached only by those."""
+    repeated = (old[:, :, None] == new[:, None]).any(axis=2)
+    both = np.hstack([new, np.where(repeated, nodes[:, None], old)])
+    return np.take_along_axis(both, np.argsort(both == nodes[:, None], axis=1, kind="stable")[:, :DEGREE], axis=1)
+
+
 def connect(
     partitions: Partitions,
     nibbles: Nibbles,
@@ -206,11 +215,16 @@ def connect(
 ) -> None:
     """Fill the edges of the nodes that stand for `rows`. Both stores must have the same Euclidean frame.
 
-    `partitions` find only `settled` nodes. The others are linked in afterwards, as are all past the `old` rows.
+    `partitions` find only `settled` nodes. The others are linked in afterwards, as are all past the `old` rows,
+    and those whose nearest neighbours went. Otherwise a region that is emptied would lose its ways in and out.
     """
     node_of_row = np.empty(len(rows), np.int32)
     node_of_row[rows] = np.arange(len(rows))
-    fresh = np.flatnonzero(rows >= (0 if old is None else len(old)))
+    fresh = np.arange(len(rows))
+    if old is not None:
+        edges[: len(rows)] = fresh[:, None]
+        edges[node_of_row[: len(old)]] = node_of_row[old]
+        fresh = np.flatnonzero((edges[: len(rows), :_VITAL] == fresh[:, None]).any(axis=1))
     nodes = _find_neighbours(partitions, nibbles, rows, node_of_row, fresh, threads)
     starts = np.zeros(len(rows) + 1, np.int64)
     _deal_reverse(nodes, settled, starts[1:], np.empty(0, np.int32), np.empty(0, np.float32))
@@ -221,11 +235,13 @@ def connect(
 
     def prune(part: slice) -> None:
         candidates = _Candidates(*(np.zeros(_MOST_CANDIDATES + 2 * _LANES, kind) for kind in ("i4", "f4", "f4")))
-        _prune_all(nibbles, nodes, (starts, sources, costs), fresh[part], candidates, most, edges)
+        picks, before = fresh[part], edges[fresh[part]]
+        _prune_all(nibbles, nodes, (starts, sources, costs), picks, candidates, most, edges)
+        if old is not None:
+            edges[picks] = _topped_up(picks, edges[picks], before)
 
     run_slices(prune, len(fresh), _NODES_IN_A_JOB, threads, "Linking")
     if old is None:
         _link_back(edges, np.flatnonzero(~settled), 1)
     else:
-        edges[node_of_row[: len(old)]] = node_of_row[old]
         _link_back(edges, fresh, _INSISTING)
