@@ -232,6 +232,32 @@ def test_minhash_estimates_jaccard_from_tokens_or_columns():
     assert_array_equal(reduce.MinHash(2048).fit_transform([set(np.flatnonzero(row)) for row in columns]), signatures)
 
 
+@pytest.mark.parametrize(("size", "count"), [(2, 128), (3, 1), (10, 100), (100, 128), (6, 5000)])
+def test_minhash_is_unbiased_and_closer_than_independent_hashes(size, count):
+    wholes, jaccard = np.arange(600 * size).reshape(600, size), size // 2 / size
+    sets = [*map(set, wholes.tolist()), *map(set, wholes[:, : size // 2].tolist())]
+    signatures = reduce.MinHash(count).fit_transform(sets)
+    errors = ((signatures[:600] == signatures[600:]).mean(axis=1) - jaccard) / np.sqrt(jaccard * (1 - jaccard) / count)
+    assert abs(errors.mean()) < 0.15 and errors.std() < (0.88 if count > 1 else 1.1) and abs(errors).max() < 5
+
+
+@pytest.mark.every_path
+def test_python_strings_hash_as_arrow_strings_do():
+    class Word(str):
+        pass
+
+    rows = [["ab\0cdefg"[:n] * times, "é" * n, "급" * n, "🙂" * n] for n in range(9) for times in range(1, 6)]
+    rows = [[], [Word("own")], *rows] * 120  # more than one call's worth
+    reducer = reduce.MinHash(70).fit(rows)
+    wanted = reducer.transform(pa.array(rows))
+    assert len(np.unique(wanted[:47], axis=0)) == 43
+    for form in (list, set, lambda row: np.array(row, object)):
+        assert_array_equal(reducer.transform(list(map(form, rows))), wanted)
+    for bad in ("\ud800", 1.5, None):
+        with pytest.raises(TypeError, match="must be a list of sets"):
+            reducer.transform([*rows, ["a", bad]])
+
+
 @pytest.mark.parametrize("reducer", [reduce.MinHash(), reduce.BloomFilter(), reduce.HashingTrick()], ids=repr)
 def test_tokens_in_any_container(reducer, tmp_path):
     reducer.fit(SETS).save(tmp_path / "sets.nearbound")

@@ -25,7 +25,7 @@ class _Hashing(Unlearned):
             if tokens:
                 raise TypeError(f"This {type(self).__name__} was fitted on a matrix, so it cannot take tokens.")
             return super()._rows(X, reset)
-        return as_token_rows(X, "X", self._workers)
+        return as_token_rows(X, "X")
 
     def _settings(self) -> tuple[int | None, int, int]:
         if (count := whole_number(self.n_components, "n_components", 1)) > _MOST_OUTPUTS:
@@ -39,7 +39,7 @@ class MinHash(_Hashing):
     A set is a row's non-zero columns, or a collection of tokens. Empty sets all get the same signature.
 
     Args:
-        n_components: The signature's length. The estimate's error is at most 0.5 / sqrt(n_components).
+        n_components: The signature's length. The estimate's standard error is under 0.5 / sqrt(n_components).
         random_state: Seeds the hashes.
         threads: How many to use; by default, all that this process may.
 
@@ -52,7 +52,7 @@ class MinHash(_Hashing):
         self.n_components, self.random_state, self.threads = n_components, random_state, threads
 
     def _fit(self, X: Any, y: Any) -> Map:
-        return Signatures(*self._settings())
+        return Signatures(*self._settings(), even=True)
 
     def _bytes_each(self, dtype: np.dtype) -> float:
         return 4

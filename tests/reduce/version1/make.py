@@ -24,7 +24,8 @@ for name, reducer, data in (
     ("bits", reduce.HyperplaneBits(16), rows),
     ("bloom", reduce.BloomFilter(16), rows),
     ("hashing", reduce.HashingTrick(4), thin),
-    ("tokens", reduce.MinHash(4), [["a"]]),
+    ("tokens", reduce.MinHash(4), [["a"]]),  # before `even`
+    ("minhash", reduce.MinHash(4), rows),
 ):
     reducer.fit(data, labels).save(folder / f"{name}.nearbound")
     found = reducer.transform([["a", "급식"]] if name == "tokens" else rows[:2])

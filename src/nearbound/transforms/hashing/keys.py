@@ -19,9 +19,13 @@ def mixed(bits: Value) -> Value:
     return bits ^ (bits >> 31)
 
 
+def chained(key: Value, more: Value) -> Value:
+    return mixed(key * _GOLDEN + more)
+
+
 @emitted(types.uint64)
 def _chained(code: Code, key: Value, more: Value) -> Value:
-    return mixed(key * _GOLDEN + more)
+    return chained(key, more)
 
 
 @emitted(types.uint64)

@@ -40,12 +40,13 @@ class _Hashed(Map):
         return self.inputs, self.outputs
 
     @staticmethod
-    def _members(rows: Any) -> tuple[np.ndarray, np.ndarray]:
+    def _members(rows: Any, name: str, threads: int) -> tuple[np.ndarray, np.ndarray]:
         """Where each row starts, and the columns that are not zero."""
+        if is_sparse(rows) and rows.data.min(initial=1) > 0 and rows.data.max(initial=1) < np.inf:
+            return rows.indptr, rows.indices
+        require_finite(rows, name, threads)
         if not is_sparse(rows):
             return np.append(0, np.count_nonzero(rows, axis=1).cumsum()), np.nonzero(rows)[1]
-        if not (rows.data == 0).any():
-            return rows.indptr, rows.indices
         return np.append(0, np.cumsum(rows.data != 0))[rows.indptr], rows.indices[rows.data != 0]
 
 
@@ -53,14 +54,15 @@ class _Hashed(Map):
 class Signatures(_Hashed):
     """The MinHash signature of the row's non-zero columns."""
 
+    even: bool = False
+
     @property
     def dtype(self) -> np.dtype:
         return np.dtype(np.uint32)
 
     def apply(self, rows: Any, threads: int, name: str = "X") -> np.ndarray:
-        require_finite(rows, name, threads)
-        starts, columns = self._members(rows)
-        return signatures(columns, starts, self.outputs, self.seed, threads)
+        starts, columns = self._members(rows, name, threads)
+        return signatures(columns, starts, self.outputs, self.seed, threads, self.even)
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,8 +77,7 @@ class Bloom(_Hashed):
         return np.dtype(bool)
 
     def apply(self, rows: Any, threads: int, name: str = "X") -> np.ndarray:
-        require_finite(rows, name, threads)
-        (starts, columns), out = self._members(rows), np.zeros((rows.shape[0], self.outputs), bool)
+        (starts, columns), out = self._members(rows, name, threads), np.zeros((rows.shape[0], self.outputs), bool)
         cuts = even_cuts(starts, _KEYS_AT_ONCE)
 
         def fill(job: int) -> None:

@@ -1,20 +1,19 @@
 """Reads sets of tokens as sparse rows, in which a token's key is its column."""
 
 from collections.abc import Mapping, Set
-from contextlib import suppress
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from scipy.sparse import csr_array
 
-from nearbound.runtime.threads import run_jobs
-from nearbound.transforms.hashing.keys import PADDING, hash_spans, keys_of
+from nearbound.transforms.hashing.keys import keys_of
 from nearbound.transforms.hashing.minhash import even_cuts
+from nearbound.transforms.hashing.objects import hash_strings
 
 _LAST_COLUMN = 2**62 - 1
-_TOKENS_AT_ONCE = 2**16
+_TOKENS_AT_ONCE = 2**14
 _STRINGS = pa.string(), pa.large_string(), pa.string_view()
 _FORMS = "a list of sets, each a list or set of strings, a set of integers, or a dict of their counts"
 
@@ -49,23 +48,13 @@ def is_one_set(data: Any) -> bool:
     )
 
 
-def _joined_keys(rows: list, starts: np.ndarray, threads: int) -> np.ndarray:
-    """The keys of strings without NUL. Joining them is several times quicker than any conversion one by one."""
-    keys, cuts = np.empty(starts[-1], np.uint64), even_cuts(starts, _TOKENS_AT_ONCE)
-
-    def fill(job: int) -> None:
-        first, last = cuts[job : job + 2]
-        if not len(own := keys[starts[first] : starts[last]]):
-            return
-        joined = "\0".join([*map("\0".join, filter(len, rows[first:last])), " " * PADDING]).encode()
-        data = np.frombuffer(joined, np.uint8)
-        if len(ends := np.flatnonzero(data == 0)) != len(own):
-            raise ValueError("a token holds NUL")
-        spans = np.empty((len(own), 2), np.int64)
-        spans[0, 0], spans[1:, 0], spans[:, 1] = 0, ends[:-1] + 1, ends
-        hash_spans(data, spans, own)
-
-    run_jobs(fill, len(cuts) - 1, min(threads, 2))  # one joins while the other hashes
+def _string_keys(rows: list, starts: np.ndarray, are_lists: bool) -> np.ndarray | None:
+    """None unless every token is a string."""
+    keys = np.empty(starts[-1], np.uint64)
+    for first, last in pairwise(even_cuts(starts, _TOKENS_AT_ONCE)):
+        lists = rows[first:last] if are_lists else list(map(list, rows[first:last]))
+        if not hash_strings(lists, starts[first : last + 1], keys[starts[first] : starts[last]]):
+            return None
     return keys
 
 
@@ -80,7 +69,7 @@ def _arrow_keys(lists: Any, name: str) -> tuple[np.ndarray, np.ndarray]:
     return starts - starts[0], keys_of(tokens.cast(pa.large_string()))
 
 
-def _python_keys(data: Any, name: str, threads: int) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+def _python_keys(data: Any, name: str) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
     """Where each set starts, the keys, and their counts if some set is a dict."""
     if isinstance(data, str | bytes) or getattr(data, "ndim", 1) != 1 or not hasattr(data, "__iter__"):
         raise TypeError(f"The reducer was fitted on tokens, so {name} must be {_FORMS}, not a {type(data).__name__}.")
@@ -93,20 +82,20 @@ def _python_keys(data: Any, name: str, threads: int) -> tuple[np.ndarray, np.nda
         if any(issubclass(kind, Mapping) for kind in kinds):
             amounts = (row.values() if isinstance(row, Mapping) else [1] * len(row) for row in rows)
             counts = np.fromiter(chain.from_iterable(amounts), np.float64)
-        with suppress(TypeError, ValueError):  # Arrow takes the other tokens, or says what is wrong with them
-            return starts, _joined_keys(rows, starts, threads), counts
-        lists = pa.array(list(map(list, rows)))
+        if (keys := _string_keys(rows, starts, kinds == {list})) is not None:
+            return starts, keys, counts
+        lists = pa.array(list(map(list, rows)))  # Arrow takes the other tokens, or says what is wrong with them
     except (TypeError, ValueError, OverflowError, pa.ArrowException) as error:
         raise TypeError(f"{name} must be {_FORMS}: {error}.") from None
     return *_arrow_keys(lists, name), counts
 
 
-def as_token_rows(data: Any, name: str, threads: int) -> csr_array:
+def as_token_rows(data: Any, name: str) -> csr_array:
     """A token may come more than once in a row, and the columns are in no order."""
     if isinstance(data := _as_arrow(data), pa.Array):
         (starts, keys), counts = _arrow_keys(data, name), None
     else:
-        starts, keys, counts = _python_keys(data, name, threads)
+        starts, keys, counts = _python_keys(data, name)
     columns = np.bitwise_and(keys, np.uint64(_LAST_COLUMN), out=keys).view(np.int64)
     values = np.ones(len(keys), bool) if counts is None else counts
     return csr_array((values, columns, starts), (len(starts) - 1, _LAST_COLUMN + 1))
