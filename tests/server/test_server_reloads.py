@@ -8,6 +8,7 @@ import sys
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import httpx
 import numpy as np
@@ -16,6 +17,8 @@ from serving import ask, metric, piled_up, until
 
 import nearbound
 from nearbound.cli.app import run
+from nearbound.files.container import Container
+from nearbound.server import reloading
 from nearbound.server.metrics import Metrics
 from nearbound.server.reloading import Reloader
 
@@ -60,6 +63,33 @@ def test_a_damaged_file_written_over_the_good_one_changes_nothing(serve, path, t
     path.write_bytes(whole)
     until(lambda: first_id(client) == "new0")
     assert client.get("/info").json()["reload_problem"] is None
+
+
+def test_a_file_that_is_emptied_while_its_header_is_read(path, monkeypatch):
+    version("old").save(path)
+    file, read_header = Reloader(path, None, True, Metrics()), Container._read_header
+    version("new").save(path)
+
+    def emptying(container, data):
+        path.write_bytes(b"")  # as `cp` begins; reading a mapping of it would now end the process
+        return read_header(container, data)
+
+    monkeypatch.setattr(Container, "_read_header", emptying)
+    file.refresh()
+    assert "old0" in file.current.saved and "damaged" in file.problem
+
+
+def test_a_file_that_found_no_room_is_tried_again(path, monkeypatch):
+    version("old").save(path)
+    file = Reloader(path, None, True, Metrics())
+    version("new").save(path)
+    monkeypatch.setattr(reloading, "_SECONDS_BETWEEN_TRIES", 0)
+    with monkeypatch.context() as full:
+        full.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=0))
+        file.refresh()
+    assert "old0" in file.current.saved and "TMPDIR" in file.problem
+    file.refresh()
+    assert "new0" in file.current.saved and file.problem is None
 
 
 def test_a_missing_file_and_a_swapped_link(path, tmp_path):

@@ -43,7 +43,7 @@ def serve(
         from nearbound.server.gate import is_loopback
         from nearbound.server.running import bound, run
     except ModuleNotFoundError as error:
-        raise ValueError(f"serve needs {error.name}. Install the extra: pip install 'nearbound[serve]'") from None
+        raise ValueError(f'serve needs {error.name}. In a clone of nearbound, run: pip install ".[serve]"') from None
 
     # No option takes the token itself, since other users can list a process's arguments.
     token = token_file.read_text("utf-8-sig", "replace").strip() if token_file else os.environ.get(_TOKEN_VARIABLE)

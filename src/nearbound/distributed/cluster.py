@@ -17,7 +17,7 @@ def import_ray() -> Any:
     try:
         import ray
     except ModuleNotFoundError as error:
-        raise ValueError(f"Shards need {error.name}. Install the extra: pip install 'nearbound[ray]'") from None
+        raise ValueError(f'Shards need {error.name}. In a clone of nearbound, run: pip install ".[ray]"') from None
     return ray
 
 

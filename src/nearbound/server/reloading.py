@@ -1,23 +1,29 @@
 """Follows a saved file. A new one takes over only once it is checked whole and has answered a search."""
 
 import logging
-import mmap
+import math
+import os
 import shutil
 import tempfile
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
-import numpy as np
-
-from nearbound.files.container import Container
+from nearbound.files.container import _LONGEST_HEADER, Container
 from nearbound.loading import load_container
 from nearbound.server.metrics import Metrics
 from nearbound.server.served import Served, served
 
 _log = logging.getLogger("nearbound.server")
-_SECONDS_BETWEEN_LOOKS = 0.25
+_SECONDS_BETWEEN_LOOKS, _SECONDS_BETWEEN_TRIES = 0.25, 10
+
+
+def _mapped(copy: BinaryIO, path: Path) -> Container:
+    copy.seek(0)
+    return Container.map(copy, str(path))
 
 
 def _private_copy(path: Path) -> Container:
@@ -25,17 +31,21 @@ def _private_copy(path: Path) -> Container:
 
     The copy has no name, so it goes when its last search does, or with the process however that ends.
     """
-    Container.open(path)  # refuses a wrong or half-written file without copying it
     with path.open("rb") as file, tempfile.TemporaryFile() as copy:
-        size, folder = path.stat().st_size, tempfile.gettempdir()
+        size, folder = os.fstat(file.fileno()).st_size, tempfile.gettempdir()
         if size > (free := shutil.disk_usage(folder).free):
             raise OSError(
                 f"A private copy of {path} needs {size:,} bytes, and {folder} has {free:,} free. "
                 "Set TMPDIR to a larger folder, or give --no-copy."
             )
+        # The header and the size refuse a wrong or half-written file before the rest is copied.
+        copy.write(length := file.read(8))
+        copy.write(file.read(min(int.from_bytes(length, "little"), _LONGEST_HEADER) + 64))
+        copy.truncate(size)
+        _mapped(copy, path)
+        copy.seek(file.tell())
         shutil.copyfileobj(file, copy, 2**22)
-        copy.flush()
-        return Container(np.frombuffer(mmap.mmap(copy.fileno(), 0, access=mmap.ACCESS_READ), np.uint8), str(path))
+        return _mapped(copy, path)
 
 
 class Reloader:
@@ -44,7 +54,7 @@ class Reloader:
     def __init__(self, path: Path, threads: int | None, copy: bool, metrics: Metrics) -> None:
         self._path, self._threads, self._copy, self._metrics = path, threads, copy, metrics
         self.problem: str | None = None  # why the file now at the path is not the one being served
-        self._seen = self._look()
+        self._seen, self._next_try = self._look(), math.inf
         self.current = self._load()
 
     def _look(self) -> tuple[int, ...] | None:
@@ -63,15 +73,18 @@ class Reloader:
 
     def refresh(self) -> None:
         """Load the file if it has changed. One that changes while it is read is read again on the next call."""
-        if (now := self._look()) == self._seen:
+        if (now := self._look()) == self._seen and time.monotonic() < self._next_try:
             return
-        self._seen = now
+        self._seen, self._next_try = now, math.inf
         try:
-            self.current, self.problem = self._load(), None
+            loaded = self._load()
+            self.problem, self.current = None, loaded  # in this order, as dropping the old file takes a while
             _log.info("Loaded the new %s", self._path)
         except Exception as error:
             self.problem = str(error) or type(error).__name__
             _log.warning("Still serving the earlier file: %s", self.problem)
+            if now and isinstance(error, OSError | MemoryError):  # the file may be sound, and room may come free
+                self._next_try = time.monotonic() + _SECONDS_BETWEEN_TRIES
         self._metrics.reloads.labels("refused" if self.problem else "loaded").inc()
 
     @contextmanager
