@@ -1,6 +1,8 @@
 import math
+import warnings
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import sparse
 from scipy.spatial.distance import cdist, pdist
@@ -103,3 +105,20 @@ def test_errors():
     ):
         with pytest.raises(ValueError, match=message):
             call()
+
+
+def test_a_fitted_reducer_is_scored_only_on_its_own_columns():
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(100, 6)) * [9, 9, 1e-3, 1e-3, 0, 0]).add_prefix("c")
+    pca = reduce.PCA(2).fit(frame)
+    with warnings.catch_warnings(action="error"):
+        assert reduce.evaluate(pca, frame, refit=False, metric="euclidean").recall > 0.99
+    with pytest.raises(ValueError, match="in that order"):
+        reduce.evaluate(pca, frame.iloc[:, ::-1], refit=False)
+
+
+@pytest.mark.parametrize("method", [reduce.SelectByTarget(), reduce.Clusters(), reduce.NMF(max_iter=2)], ids=repr)
+@pytest.mark.filterwarnings("ignore:Maximum number of iterations")
+def test_choose_tries_no_more_components_than_the_data_has(method):
+    rows = np.pad(np.random.default_rng(0).random((20, 30)), ((0, 0), (0, 70)))  # few rows, and constant columns
+    choice = reduce.choose(rows, 1.0, np.arange(20) % 2, methods=[method], k=3)
+    assert choice.score.recall == 1 and max(score.dimensions for score in choice.tried) <= 30

@@ -2,14 +2,14 @@
 
 import copy
 from collections.abc import Iterable
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from nearbound.index.vectors import whole_number
-from nearbound.reduce.base import Transformer, linear_map, small_algebra
+from nearbound.reduce.base import Transformer, linear_map, small_algebra, sparse_algebra
 from nearbound.runtime.jit import frozen
 from nearbound.runtime.progress import reporting
 from nearbound.transforms.linear import spectrum
@@ -36,6 +36,26 @@ def _exact_svd(rows: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     return np.sqrt(np.maximum(squares, 0)), np.linalg.qr(axes)[0].T  # which also gives flat directions an axis
 
 
+def _leading_svd(rows: Any, centre: np.ndarray | None, count: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """The same by iterating. Taking a `centre` off sparse rows would fill them in, so each product does that."""
+    from scipy.sparse.linalg import LinearOperator, svds
+    from sklearn.utils.extmath import randomized_svd
+
+    if centre is None:
+        return randomized_svd(rows, count, n_iter=5, flip_sign=False, random_state=seed)[1:]
+    shift, turned = centre.astype(rows.dtype), rows.T
+
+    def forward(v: np.ndarray) -> np.ndarray:
+        return rows @ v - shift @ v
+
+    def back(u: np.ndarray) -> np.ndarray:
+        return turned @ u - np.multiply.outer(shift, u.sum(axis=0))
+
+    centred = LinearOperator(rows.shape, forward, rmatvec=back, matmat=forward, rmatmat=back, dtype=rows.dtype)
+    start = np.random.default_rng(seed).uniform(-1, 1, min(rows.shape))
+    return svds(centred, count, v0=start, return_singular_vectors="vh")[1:]
+
+
 class _Axes(Transformer):
     """Tall data goes through its scatter matrix in one pass. Data that is both wide and long needs an iterative SVD."""
 
@@ -52,6 +72,9 @@ class _Axes(Transformer):
         require_finite(X, "X", self._workers)
         self._require_room(columns, count)
         return self._from_wide(X, count)
+
+    def _most_components(self, X: Any) -> int:
+        return min(X.shape)
 
     def fit_batches(self, batches: Iterable[Any]) -> Self:
         """Fit on all the rows of some matrices, with only one of them in memory at a time."""
@@ -88,11 +111,7 @@ class _Axes(Transformer):
     def _share(self) -> float | None:
         """n_components, if it is a share of the variance."""
         given = self.n_components
-        return (
-            float(given)
-            if isinstance(given, Real) and not isinstance(given, Integral) and 0 < float(given) < 1
-            else None
-        )
+        return float(given) if isinstance(given, Real) and 0 < float(given) < 1 else None
 
     def _wanted(self, shape: tuple[int, int]) -> int:
         """How many axes to solve for."""
@@ -110,9 +129,7 @@ class _Axes(Transformer):
         return found
 
     def _from_wide(self, X: Any, count: int) -> Map:
-        from scipy.sparse.linalg import LinearOperator, svds
         from sklearn.preprocessing import normalize
-        from sklearn.utils.extmath import randomized_svd
 
         exact = count > 0.8 * min(X.shape) or (X.shape[0] <= _MOST_GRAM_ROWS and not is_sparse(X))
         if exact and is_sparse(X):
@@ -130,15 +147,9 @@ class _Axes(Transformer):
         self._require_spread(spread)
         if exact:
             values, axes = _exact_svd(rows, count)
-        elif sparse and self._centres:  # centring would fill in the zeros, so it is done inside each product
-            shift = centre.astype(rows.dtype)
-            products = {"matvec": lambda v: rows @ v - shift @ v, "rmatvec": lambda u: rows.T @ u - shift * u.sum()}
-            products["rmatmat"] = lambda u: rows.T @ u - np.outer(shift, u.sum(axis=0))
-            centred = LinearOperator(rows.shape, dtype=rows.dtype, matmat=products["matvec"], **products)
-            start = np.random.default_rng(self._seed()).uniform(-1, 1, min(rows.shape))
-            _, values, axes = svds(centred, count, v0=start, return_singular_vectors="vh")
         else:
-            _, values, axes = randomized_svd(rows, count, n_iter=5, flip_sign=False, random_state=self._seed())
+            with sparse_algebra(rows, count):
+                values, axes = _leading_svd(rows, centre if sparse and self._centres else None, count, self._seed())
         order = np.argsort(-values, kind="stable")[:count]
         return self._from_axes(X, X.shape[0], mean, spread, values[order].astype(np.float64) ** 2, axes[order].T)
 

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from importlib import import_module
 from numbers import Integral
@@ -31,6 +31,8 @@ from nearbound.transforms.maps.base import (
 from nearbound.transforms.maps.sparse import SparseAffine
 
 MOST_WEIGHTS = 2**30
+# The command line's notes of how a file became the rows. They do not hold for a new fit.
+_ORIGIN = "table_", "scale_", "terms_", "term_keys_", "term_held_", "term_texts_", "term_metric_"
 _limiting = threading.Lock()
 
 
@@ -52,7 +54,7 @@ def _pools() -> ThreadpoolController:
 
 @contextmanager
 def small_algebra(rows: int, dim: int) -> Iterator[None]:
-    """Hold BLAS to one thread for a small matrix. More gain nothing, and then spin on the cores that kernels need."""
+    """Hold BLAS to one thread for a narrow matrix. More gain nothing, and then spin on the cores that others need."""
     # The limit is the whole process's, so two threads that overlapped would restore each other's.
     if rows * dim > 2**12 and dim <= 1024 and _limiting.acquire(blocking=False):
         try:
@@ -62,6 +64,12 @@ def small_algebra(rows: int, dim: int) -> Iterator[None]:
             _limiting.release()
     else:
         yield
+
+
+def sparse_algebra(rows: Any, count: int) -> AbstractContextManager:
+    """The same while sparse rows are factored: NumPy's and SciPy's own BLAS would spin against each other."""
+    is_small = is_sparse(rows) and max(rows.shape) * count < 2**24
+    return small_algebra(max(rows.shape), count) if is_small else nullcontext()
 
 
 def one_of(value: Any, name: str, choices: tuple[str, ...]) -> str:
@@ -89,7 +97,8 @@ class Reducer(BaseEstimator, Saved):
     @contextmanager
     def _unchanged_on_failure(self) -> Iterator[None]:
         before = dict(vars(self))
-        self.__dict__.pop("table_", None)  # the command line's note of the columns that it was fitted on
+        for name in _ORIGIN:
+            self.__dict__.pop(name, None)
         try:
             yield
         except BaseException:
@@ -200,8 +209,9 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Reducer):
         """n_components, which the data's columns, and perhaps its rows, must be enough for."""
         count, (rows, columns) = whole_number(self.n_components, "n_components", 1), shape
         if count > columns or (by_rows and count > rows):
+            samples = f"{rows:,} sample(s) of " * by_rows
             raise ValueError(
-                f"n_components={count} is more than the data has, with {rows:,} sample(s) of {columns:,} feature(s). "
+                f"n_components={count} is more than the data has, with {samples}{columns:,} feature(s). "
                 f"Ask {type(self).__name__} for at most {min(rows, columns) if by_rows else columns:,}."
             )
         return count
@@ -213,6 +223,10 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Reducer):
                 f"{inputs:,} columns to {outputs:,} components need more than the limit of {MOST_WEIGHTS:,} weights. "
                 "HashingTrick and MinHash store none."
             )
+
+    def _most_components(self, X: Any) -> int:
+        """The largest n_components that is worth trying on these rows."""
+        return X.shape[1]
 
     def _bytes_each(self, dtype: np.dtype) -> float:
         """The size of one component, for rows of this type."""

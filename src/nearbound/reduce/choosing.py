@@ -19,7 +19,6 @@ from nearbound.runtime.progress import report, reporting
 from nearbound.transforms.maps.base import is_sparse
 
 _SIZES = 48  # at least this many are told apart, up to the largest that could win
-_MOST_BITS = 8192
 
 
 @dataclass(frozen=True)
@@ -96,16 +95,13 @@ class Sizes:
             raise TypeError(f"methods must be reducers that have n_components, such as PCA(), not {method!r}.")
         self.trial, self.method, self.each = trial, method, method._bytes_each(trial.stored.dtype)
         self.scores: dict[int, Score] = {}
+        self._most = min(method._most_components(trial.stored), MOST_WEIGHTS // 4 // trial.stored.shape[1])
         self._largest: Any = None
 
     def below(self, size: float) -> int:
         """The most components that take fewer bytes than this. Bits come in whole bytes."""
-        (rows, columns), unit = self.trial.stored.shape, max(1, round(1 / self.each))
-        if isinstance(self.method, HyperplaneBits):
-            most = min(_MOST_BITS, 8 * columns)
-        else:
-            most = min(rows, columns) if hasattr(self.method, "truncated") else columns
-        return min(math.ceil(size / self.each) - 1, most, MOST_WEIGHTS // 4 // columns) // unit * unit
+        unit = max(1, round(1 / self.each))
+        return min(math.ceil(size / self.each) - 1, self._most) // unit * unit
 
     def score(self, count: int) -> Score:
         if count not in self.scores:
@@ -172,9 +168,9 @@ def choose(
         raise ValueError("A Trial has its own labels and options. Give them when you make it.")
     trial = vectors if isinstance(vectors, Trial) else Trial(vectors, labels, **options)
     families = [Sizes(trial, method) for method in (usual_methods(trial) if methods is None else methods)]
-    choice, names = choose_among(families, trial, float(keep), rerank), list(getattr(vectors, "columns", ()))
-    if len(names) == trial.stored.shape[1] and all(isinstance(name, str) for name in names):
-        choice.reducer.feature_names_in_ = np.array(names, object)  # as if it had been fitted on the data frame
+    choice = choose_among(families, trial, float(keep), rerank)
+    if trial.names:
+        choice.reducer.feature_names_in_ = np.array(trial.names, object)  # as if it had been fitted on the data frame
     return choice
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from nearbound.reduce.base import Transformer, linear_map
+from nearbound.reduce.base import Transformer, linear_map, sparse_algebra
 from nearbound.runtime.jit import frozen
 from nearbound.transforms.maps.base import Map, float_type, require_non_negative
 from nearbound.transforms.maps.parts import Mixture, Topics
@@ -46,9 +46,14 @@ class NMF(_NonNegative):
         from sklearn import decomposition
 
         rows, count = self._amounts(X), self._count(X.shape, by_rows=True)
-        model = decomposition.NMF(count, max_iter=self.max_iter, random_state=self._seed()).fit(rows)
+        model = decomposition.NMF(count, max_iter=self.max_iter, random_state=self._seed())
+        with sparse_algebra(X, count):
+            model.fit(rows)
         parts, self.n_iter_ = model.components_.astype(np.float64), model.n_iter_
         return Mixture(linear_map(X, parts.T), parts @ parts.T)
+
+    def _most_components(self, X: Any) -> int:
+        return min(X.shape)
 
     @property
     def components_(self) -> np.ndarray:

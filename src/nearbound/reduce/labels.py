@@ -34,7 +34,7 @@ def as_labels(y: Any, count: int, user: str, classes: bool = False) -> Labels:
         if missing.any():
             raise ValueError(
                 f"The label of row {missing.argmax()} is missing ({labels[missing.argmax()]}), "
-                f"as are {missing.sum() - 1:,} more. Fill them in, or leave those rows out."
+                f"with {missing.sum():,} missing in all. Fill them in, or leave those rows out."
             )
     if labels.dtype.kind not in "biufU":
         labels = np.array(labels.tolist())

@@ -74,6 +74,9 @@ class Clusters(Transformer):
         output = float_type(X.dtype).name if self._gives_floats() else "bool"
         return Centres(np.ascontiguousarray(model.cluster_centers_), self.metric, output, is_sparse(X))
 
+    def _most_components(self, X: Any) -> int:
+        return min(X.shape)
+
     @property
     def cluster_centers_(self) -> np.ndarray:
         return frozen(self.map_.centres)

@@ -15,6 +15,8 @@ from nearbound.transforms.maps.moments import mean_of
 from nearbound.transforms.maps.signs import Signs
 from nearbound.transforms.maps.sparse import Scattered
 
+_MOST_BITS_TRIED = 8192
+
 
 class _RandomProjection(Unlearned):
     eps: float
@@ -161,6 +163,9 @@ class HyperplaneBits(Unlearned):
         groups = np.split(normals.astype(np.float64), range(inputs, bits, inputs), axis=1)
         with small_algebra(bits, inputs):
             return Signs.of(np.hstack([_orthonormal(group) for group in groups]), centre)
+
+    def _most_components(self, X: Any) -> int:
+        return min(_MOST_BITS_TRIED, 8 * X.shape[1])
 
     def _bytes_each(self, dtype: np.dtype) -> float:
         return 1 / 8

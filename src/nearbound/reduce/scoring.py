@@ -2,6 +2,7 @@
 
 import math
 import time
+import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -94,6 +95,7 @@ class Trial:
 
     Attributes:
         stored, queries: The two parts.
+        names: Of the columns, if `vectors` is a data frame.
         stored_rows, query_rows: Their numbers in `vectors`. Your own queries have None.
         truth: The `Neighbors` of the queries in `stored`: k + 1 of them, if there are as many.
     """
@@ -140,7 +142,8 @@ class Trial:
         except ValueError:
             require_finite(data, "vectors")  # names the row by its own number
             raise
-        self.bytes_per_row = _bytes_per_row(self.stored)
+        self.bytes_per_row, names = _bytes_per_row(self.stored), list(getattr(vectors, "columns", ()))
+        self.names = names if len(names) == data.shape[1] and all(isinstance(name, str) for name in names) else None
 
     @cached_property
     def _stored_labels(self) -> np.ndarray | None:
@@ -156,6 +159,15 @@ class Trial:
             copy.set_params(threads=self.threads)
         return copy.fit(self.stored, self._stored_labels)
 
+    def _transformed(self, reducer: Any) -> list[Any]:
+        """The parts have no names, so those that a reducer was fitted with are checked here."""
+        known = getattr(reducer, "feature_names_in_", None)
+        if known is not None and self.names and self.names != list(known):
+            raise ValueError("The columns of vectors are not those that the reducer was fitted on, in that order.")
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "X does not have valid feature names")
+            return [_as_rows(reducer.transform(part), "the output") for part in (self.stored, self.queries)]
+
     def score(self, reducer: Any, refit: bool = True) -> Score:
         """Score one of our reducers or any scikit-learn transformer. Without `refit`, it must be fitted already."""
         start = time.perf_counter()
@@ -164,7 +176,7 @@ class Trial:
         if isinstance(reducer, Sampler):
             kept, stored, queries = reducer.rows_, self.stored[reducer.rows_], self.queries
         else:
-            stored, queries = (_as_rows(reducer.transform(part), "the output") for part in (self.stored, self.queries))
+            stored, queries = self._transformed(reducer)
         transformed = time.perf_counter()
         metric = metric_for(getattr(reducer, "map_", None), self.metric)
         p = self.p if metric == self.metric else None

@@ -52,6 +52,9 @@ class _ByScore(_Selector):
     def _scores(self, X: Any, labels: Labels) -> np.ndarray:
         raise NotImplementedError
 
+    def _most_components(self, X: Any) -> int:
+        return int(_varying(X).sum())
+
     def _fit(self, X: Any, y: Any) -> Map:
         labels, count = as_target(y, X.shape[0], type(self).__name__), self._count(X.shape)
         with warnings.catch_warnings(), np.errstate(all="ignore"):
