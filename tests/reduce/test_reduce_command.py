@@ -1,4 +1,5 @@
 import io
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -23,9 +24,9 @@ def cli(tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)
     np.save("rows.npy", ROWS)
     TABLE.to_parquet("rows.parquet")
-    Path("parts").mkdir()
-    for number, part in enumerate((TABLE[:2], TABLE[2:150], TABLE[150:])):
-        part.to_parquet(f"parts/{number}.parquet", index=False)
+    Path("parts/more").mkdir(parents=True)
+    for name, part in (("0", TABLE[:2]), ("1", TABLE[2:150]), ("more/2", TABLE[150:])):
+        part.to_parquet(f"parts/{name}.parquet", index=False)
 
     def call(line, fails=False):
         with pytest.raises(SystemExit) as stopped:
@@ -86,7 +87,44 @@ def test_texts(cli):
     reduced = cli("reduce lines.txt --lines -m svd -n 2")[["truncatedsvd0", "truncatedsvd1"]].to_numpy()
     assert nearbound.Index(reduced).similar(k=1).ids.ravel().tolist() == [1, 0, 3, 2]
     assert_allclose(cli("reduce lines.txt --lines -m lda -n 2")[["lda0", "lda1"]].sum(axis=1), 1, rtol=1e-6)
-    assert "its own words" in cli("reduce lines.txt --lines -m svd -n 2 --save svd.nearbound", fails=True)
+
+
+@pytest.mark.parametrize("method", ["svd", "lda", "prefix"])
+def test_a_reducer_of_texts_keeps_their_words_and_weights(cli, method):
+    Path("lines.txt").write_text("red apple apple\nred cherry\nblue sea\nred 하늘\n", "utf-8")
+    Path("later.txt").write_text("red 하늘 unheard\nunheard\nred apple apple\n", "utf-8")
+    size = 6 if method == "prefix" else 2
+    cli(f"reduce lines.txt --lines -m {method} -n {size} --save words.nearbound -o first.parquet")
+    later = cli("reduce later.txt --lines --using words.nearbound").iloc[:, -size:]
+    assert_allclose(later.iloc[[2, 0]], np.stack(pd.read_parquet("first.parquet").vector)[[0, 3]], atol=1e-7)
+    assert_allclose(later.iloc[1], 0.5 * (method == "lda"))
+    assert method != "prefix" or {"red", "하늘"} < set(later)
+    assert "fitted on texts" in cli("reduce rows.npy --using words.nearbound", fails=True)
+    assert not hasattr(nearbound.load("words.nearbound").fit(ROWS), "terms_")
+
+
+def test_a_saved_reducer_of_texts_opens(cli):
+    Path("later.txt").write_text("apple unheard apple\n", "utf-8")
+    shutil.copy(Path(__file__).parent / "version1/words.nearbound", ".")  # a Prefix of "red apple", "red sea"
+    found = cli("reduce later.txt --lines --using words.nearbound")
+    assert found[["red", "apple", "sea"]].to_numpy().tolist() == [[0, 1, 0]]
+
+
+def test_a_reducer_of_a_scaled_index_scales_later_rows(cli):
+    cli("build rows.parquet --metadata kind --scale --recall 0.9 -o full.nearbound")
+    cli("reduce full.nearbound -n 2 --save pca.nearbound -o small.nearbound")
+    wanted = reduce.PCA(2).fit_transform((ROWS - ROWS.mean(axis=0)) / ROWS.std(axis=0))
+    for source in ("rows.parquet", "parts", "full.nearbound"):
+        for using in ("pca", "small"):
+            found = cli(f"reduce {source} --using {using}.nearbound")
+            assert_allclose(found[["pca0", "pca1"]], wanted, atol=1e-3)
+    cli("reduce parts --using pca.nearbound --metric euclidean -o again.nearbound")
+    found = cli("search again.nearbound rows.parquet -k 1")
+    assert found["query"].tolist() == found.neighbor.tolist()
+    assert nearbound.load("small.nearbound").describe()["recall"] == 0.9
+    cli("build parts/1.parquet --metadata kind --scale -o other.nearbound")
+    assert "scaled differently" in cli("reduce other.nearbound --using pca.nearbound", fails=True)
+    assert "reduced already" in cli("reduce small.nearbound -n 1 -o less.nearbound", fails=True)
 
 
 @pytest.mark.parametrize(
@@ -100,6 +138,7 @@ def test_texts(cli):
         ("rows.npy --keep 90", "at most 1"),
         ("rows.npy -n 2 -o rows.npy", "also an input"),
         ("parts -n 2 -o parts/0.parquet", "folder that is being read"),
+        ("parts -n 2 -o parts/more/2.parquet", "folder that is being read"),
         ("rows.npy -n 2 --save rows.parquet", "is not a reducer"),
         ("rows.npy -n 2 -o narrow.nearbound", "is not an index"),
         ("rows.npy -n 2 -m coreset -o kept.npy", "weights"),

@@ -3,7 +3,7 @@
 import itertools
 import sys
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,11 +13,15 @@ import pyarrow as pa
 import nearbound
 from nearbound.cli import inputs, results, saved, where
 from nearbound.cli.options import Columns, Reading
+from nearbound.cli.reduce_origin import Origin, Vocabulary
 from nearbound.cli.terminal import counted, note, progress_bars
 from nearbound.cli.texts import TextInput
+from nearbound.files.choice import Choice
 from nearbound.files.ids import as_kind
 from nearbound.files.output import writing
 from nearbound.files.replacing import replacing
+from nearbound.files.scaling import Scale
+from nearbound.files.source import Source
 from nearbound.files.streams import STREAMED, Stream, can_stream
 from nearbound.files.template import Template
 from nearbound.files.vectors import read_vectors
@@ -44,7 +48,7 @@ class Batch(NamedTuple):
 @dataclass
 class Rows:
     source: Batch | Stream
-    template: Template | None = None  # of a file of vectors
+    origin: Origin = field(default_factory=Origin)
     terms: Any = None  # the columns' names, where the rows stand for texts
     index: Any = None  # the saved index that they came from
     texts: Any = None  # that they stand for
@@ -54,13 +58,23 @@ class Rows:
         source = self.source
         return (source.rows, source.dim) if isinstance(source, Stream) else source.values.shape
 
+    @property
+    def template(self) -> Template | None:
+        return self.origin.template
+
+    def scaled(self, scale: Scale) -> "Rows":
+        source = self.source  # a stream is scaled as it is read
+        source = source._replace(values=scale.apply(source.values)) if isinstance(source, Batch) else source
+        return replace(self, source=source, origin=replace(self.origin, scale=scale))
+
     def batches(self, stage: str, width: int = 1) -> Iterator[tuple[int, Batch]]:
         """Each batch and its first row's number. `width` is that of what will be made from a row."""
         source, first, (count, dim) = self.source, 0, self.shape
         narrow = isinstance(source, Batch) and is_sparse(source.values)
         size = max(1, _VALUES_AT_ONCE // (width if narrow else max(width, dim)))
         if isinstance(source, Stream):
-            parts: Iterable[Batch] = (Batch(each.values, each.ids, each.metadata) for each in source.batches(size))
+            moved = self.origin.scale.apply if self.origin.scale else lambda values: values
+            parts: Iterable[Batch] = (Batch(moved(b.values), b.ids, b.metadata) for b in source.batches(size))
         else:
             parts = (source.take(slice(start, start + size)) for start in range(0, count, size))
         for part in parts:
@@ -105,10 +119,10 @@ def _read_saved(path: Path, threads: int | None) -> Rows:
     if not len(index):
         raise ValueError(f"{path} holds no rows.")
     items, ids = index.get(index.ids), pa.array(index.ids)
-    if not hasattr(index, "terms"):
-        template = None if hasattr(index, "reducer") else inputs.Recipe.of(index).template
-        return Rows(Batch(items.vectors, ids, items.metadata), template, index=index)
-    return Rows(Batch(index.vectors, ids, items.metadata), terms=index.terms, index=index)
+    if hasattr(index, "terms"):
+        return Rows(Batch(index.vectors, ids, items.metadata), terms=index.terms, index=index)
+    origin = Origin() if hasattr(index, "reducer") else Origin.of_index(index)
+    return Rows(Batch(items.vectors, ids, items.metadata), origin, index=index)
 
 
 def _is_streamed(path: Path) -> bool:
@@ -117,20 +131,23 @@ def _is_streamed(path: Path) -> bool:
     return can_stream(path) and path.stat().st_size >= _STREAMED_FROM
 
 
-def _term_rows(texts: Any, metric: str | None, threads: int | None) -> tuple[Any, Any]:
-    from scipy.sparse import csr_array
-
+def _term_rows(found: Any, known: Vocabulary | None, metric: str | None, threads: int) -> Rows:
     from nearbound.text.strings import as_strings
     from nearbound.text.terms.counts import Counts
-    from nearbound.text.terms.weights import term_matrix
 
-    if metric:
-        return term_matrix(texts, metric=metric, threads=threads)
-    found = Counts.of_texts(as_strings(texts), None, thread_count(threads))
-    if found.terms is None or not len(found.terms):
-        raise ValueError("The texts hold no words.")
-    counts = csr_array((found.counts, found.columns, found.starts), (len(found), len(found.terms)), np.float32)
-    return counts, found.terms.to_pylist()
+    counts = Counts.of_texts(as_strings(found.texts), None, threads)
+    words = known or Vocabulary.of(counts, metric)
+    batch = Batch(words.matrix(counts, threads), found.ids, found.metadata)
+    return Rows(batch, Origin(vocabulary=words), words.terms, texts=found.texts)
+
+
+def _stream(source: Source, choice: Choice, like: Template | None) -> Stream:
+    stream, names = Stream(source, choice), like.vector_names if like else []
+    if choice.columns or not (headings := stream.template.headings) or names == stream.template.vector_names:
+        return stream
+    # A list holds its own order, so its name need not match.
+    by_name = len(names) > 1 or bool(set(names) & set(headings))
+    return Stream(source, replace(choice, columns=names)) if by_name else stream
 
 
 def read(
@@ -139,7 +156,7 @@ def read(
     columns: Columns,
     reading: Reading,
     labels: str | None,
-    like: Template | None,
+    like: Origin | None,
     metric: str | None,
     threads: int | None,
 ) -> Rows:
@@ -151,24 +168,20 @@ def read(
         if (columns, text) != (Columns(), TextInput()):
             raise ValueError(f"{path} is a saved index, whose columns were chosen when it was built.")
         return _read_saved(path, threads)
-    known, source = [labels] if labels else [], reading.source(path)
+    known, source, like = [labels] if labels else [], reading.source(path), like or Origin()
     streams = text == TextInput() and _is_streamed(path)  # asked first, as telling texts from vectors reads a table
     if not streams and text.applies(path, columns, reading):
         texts = text.read(path, columns, reading, *known, metadata=inputs.NO_COLUMNS)
-        matrix, terms = _term_rows(texts.texts, metric, threads)
-        return Rows(Batch(matrix, texts.ids, texts.metadata), terms=terms, texts=texts.texts)
+        return _term_rows(texts, like.vocabulary, metric, thread_count(threads))
     choice = columns.choice(*known)
-    if not streams:
-        found = read_vectors(source, choice, like, metadata=inputs.NO_COLUMNS)
-        notes, rows = found.notes, Rows(Batch(found.values, found.ids, found.metadata), found.template)
-    else:
-        stream = Stream(source, choice)
-        if like and len(like.vector_names) > 1 and stream.template.headings and not choice.columns:
-            stream = Stream(source, replace(choice, columns=like.vector_names))
-        notes, rows = stream.notes, Rows(stream, stream.template)
-    for line in notes:
+    found: Any = (
+        _stream(source, choice, like.template)
+        if streams
+        else read_vectors(source, choice, like.template, metadata=inputs.NO_COLUMNS)
+    )
+    for line in found.notes:
         note(line)
-    return rows
+    return Rows(found if streams else Batch(found.values, found.ids, found.metadata), Origin(found.template))
 
 
 def _dense(values: Any) -> np.ndarray:
@@ -200,6 +213,8 @@ def _write_array(batches: Iterator[Batch], count: int, path: Path) -> None:
                 raise ValueError(f"the first rows are {dtype} and later ones {batch.values.dtype}. Use one type.")
             file.write(np.ascontiguousarray(_dense(batch.values), dtype).data)
     note(f"Wrote {counted(count)} to {path}")
+    if first.ids is not None or first.metadata is not None:
+        note("It holds the vectors alone. A .parquet file keeps the other columns too")
 
 
 def write(batches: Iterator[Batch], count: int, names: list[str], path: Path | None) -> None:
@@ -230,10 +245,9 @@ def write_index(rows: Rows, index: nearbound.Index, path: Path, file: Path) -> N
         ids = None if batch.ids is None else as_kind(batch.ids, index.describe()["ids"])
         with reporting(None):
             index.add(batch.values, ids, batch.metadata)
-    if rows.template and rows.index is not None:
-        index.notes.update(rows.index.notes)
-    elif rows.template:
-        inputs.Recipe(rows.template).keep_in(index)
+    index.notes.update(getattr(rows.index, "notes", {}))
+    if rows.template:
+        inputs.Recipe(rows.template, rows.origin.scale).keep_in(index)
     index.compact()
     with saved.turn(path):
         saved.check_target(path, file)

@@ -4,7 +4,7 @@ import json
 import sys
 import warnings
 from collections.abc import Iterator
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +16,13 @@ from nearbound import reduce
 from nearbound.cli import reduce_rows, results, saved
 from nearbound.cli.options import Columns, Reading
 from nearbound.cli.reduce import METHODS, Outputs, Plan, Scoring
+from nearbound.cli.reduce_origin import Origin
 from nearbound.cli.reduce_rows import Batch, Rows
 from nearbound.cli.terminal import counted, note, progress_bars
 from nearbound.cli.texts import TextInput
 from nearbound.files.container import Container
 from nearbound.files.output import WRITERS, check_writable
 from nearbound.files.streams import Stream
-from nearbound.files.template import Template
 from nearbound.metrics import find_metric
 from nearbound.reduce.axes import WIDEST_SCATTER
 from nearbound.reduce.base import Unlearned
@@ -62,8 +62,8 @@ def _configured(plan: Plan) -> Any:
     return reducer
 
 
-def _reducer(plan: Plan, scoring: Scoring) -> Any:
-    """The reducer that the options ask for; None leaves the choice to --keep."""
+def _reducer(plan: Plan, scoring: Scoring) -> tuple[Any, Origin]:
+    """The reducer that the options ask for, where None leaves the choice to --keep, and what it was fitted on."""
     if plan.keep is not None and not 0 < plan.keep <= 1:
         raise ValueError(f"--keep must be above 0 and at most 1, such as 0.9, not {plan.keep:g}.")
     if plan.keep is not None and plan.size:
@@ -71,13 +71,16 @@ def _reducer(plan: Plan, scoring: Scoring) -> Any:
     if scoring.rerank and plan.keep is None:
         raise ValueError("--rerank is for --keep. --evaluate always gives both figures.")
     if not plan.using:
-        return None if plan.keep is not None and not (plan.method or plan.settings) else _configured(plan)
+        chooses = plan.keep is not None and not (plan.method or plan.settings)
+        return None if chooses else _configured(plan), Origin()
     if plan.method or plan.size or plan.keep is not None or plan.settings:
         raise ValueError("--using applies a reducer as it was saved, so --method, -n, --keep and --set do not apply.")
     loaded = nearbound.load(plan.using, threads=plan.threads)
-    if not isinstance(loaded := getattr(loaded, "reducer", loaded), reduce.Transformer):
+    if hasattr(loaded, "reducer"):
+        return loaded.reducer, Origin.of_index(loaded)
+    if not isinstance(loaded, reduce.Transformer):
         raise ValueError(f"{plan.using} holds a {type(loaded).__name__}, not a reducer that applies to other rows.")
-    return loaded
+    return loaded, Origin.of_reducer(loaded)
 
 
 def _is_index(path: Path | None) -> bool:
@@ -95,7 +98,7 @@ def _check(outputs: Outputs, read: list[Path], reducer: Any) -> None:
         raise ValueError(f"{output} cannot hold the rows' weights. Write a table, such as .parquet.")
     for path in filter(None, (output, save)):
         check_writable(path, read)
-        if path.resolve().parent in (folder.resolve() for folder in read):
+        if any(path.resolve().is_relative_to(folder.resolve()) for folder in read):
             raise ValueError(f"cannot write {path}: it would lie in the folder that is being read.")
         if (path == save or _is_index(path)) and path.exists() and path.stat().st_size:
             kinds = ("Reducer",) if path == save else ("Index", "ReducedIndex")
@@ -193,28 +196,41 @@ def _write(reducer: Any, rows: Rows, output: Path | None) -> None:
     reduce_rows.write(_reduced(reducer, rows), rows.shape[0], names, output)
 
 
-def _require_fit(reducer: Any, rows: Rows, file: Path, plan: Plan, outputs: Outputs) -> None:
-    if rows.terms is not None and (plan.using or outputs.save or _is_index(outputs.output)):
-        raise ValueError(
-            f"the columns of {file} are its own words, which a reducer does not store, so --using, --save and an index "
-            "as -o do not apply. Write the reduced rows with -o."
-        )
-    if plan.using and (width := reducer.map_.shape[0]) != rows.shape[1]:
+def _require_outputs_suit(rows: Rows, file: Path, outputs: Outputs) -> None:
+    if _is_index(outputs.output) and (rows.terms is not None or hasattr(rows.index, "reducer")):
+        held = "rows that are reduced already" if rows.terms is None else "texts"
+        raise ValueError(f"{file} holds {held}, and an index that reduces takes vectors as they were. Write a table.")
+    if outputs.save and rows.terms is not None and rows.origin.vocabulary is None:
+        raise ValueError(f"{file} weighs its words in its own way. To save a reducer, fit it on the texts' file.")
+
+
+def _as_fitted(rows: Rows, file: Path, reducer: Any, like: Origin, using: Path) -> Rows:
+    """The rows in the terms and on the scale that a saved reducer was fitted on."""
+    if like.vocabulary and rows.origin.vocabulary is None:
+        raise ValueError(f"{using} was fitted on texts, so give it a file of texts. --text-column names their column.")
+    if rows.terms is not None and like.vocabulary is None:
+        raise ValueError(f"{file} holds texts, but {using} was not fitted on a file of texts.")
+    if (width := reducer.map_.shape[0]) != rows.shape[1]:
         fitted = "tokens" if width is None else f"rows of {width:,}"
-        raise ValueError(f"{file} has rows of {counted(rows.shape[1], 'value')}, but {plan.using} takes {fitted}.")
+        raise ValueError(f"{file} has rows of {counted(rows.shape[1], 'value')}, but {using} takes {fitted}.")
+    if like.scale is None or like.scale == rows.origin.scale:
+        return rows
+    if rows.origin.scale:
+        raise ValueError(f"{file} and {using} were scaled differently. Give the file that {file} was built from.")
+    return rows.scaled(like.scale)
 
 
 def run(
     file: Path, plan: Plan, outputs: Outputs, scoring: Scoring, text: TextInput, columns: Columns, reading: Reading
 ) -> None:
-    reducer, measures, table = _reducer(plan, scoring), plan.keep is not None or scoring.evaluate, None
+    (reducer, like), measures, table = _reducer(plan, scoring), plan.keep is not None or scoring.evaluate, None
     metric = find_metric(scoring.metric or "cosine", scoring.p).name
     _check(outputs, [file, *filter(None, [plan.using])], reducer)
-    like = Template(**json.loads(reducer.table_)) if hasattr(reducer, "table_") else None
     with progress_bars(), warnings.catch_warnings(record=True) as caught:
         weighted_for = None if isinstance(reducer, reduce.LDA) else metric
         rows = reduce_rows.read(file, text, columns, reading, plan.labels, like, weighted_for, plan.threads)
-        _require_fit(reducer, rows, file, plan, outputs)
+        _require_outputs_suit(rows, file, outputs)
+        rows = _as_fitted(rows, file, reducer, like, plan.using) if plan.using else rows
         own: Any = {"metric": metric, "p": scoring.p} if scoring.metric or rows.index is None else rows.index.describe()
         scoring, labels = replace(scoring, metric=own["metric"], p=own.get("p")), rows.labels(plan.labels)
         if measures:
@@ -226,12 +242,12 @@ def run(
     for message in dict.fromkeys(str(warning.message).splitlines()[0] for warning in caught):
         note(message)
     if outputs.save:
-        if rows.template and not plan.using:
-            reducer.table_ = json.dumps(asdict(rows.template))  # so that --using finds the columns by name
+        (like if plan.using else rows.origin).keep_in(reducer)
         reducer.save(outputs.save)
         note(f"Wrote {reducer!r} to {outputs.save}")
     if outputs.output and _is_index(outputs.output):
-        index = nearbound.Index(metric=own["metric"], p=scoring.p, threads=plan.threads, reduce=reducer)
+        recall = 1.0 if rows.index is None else rows.index.describe().get("recall", 1.0)
+        index = nearbound.Index(metric=own["metric"], p=scoring.p, recall=recall, threads=plan.threads, reduce=reducer)
         with progress_bars():
             reduce_rows.write_index(rows, index, outputs.output, file)
     elif table is not None and not outputs.output:
