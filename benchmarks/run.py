@@ -28,7 +28,7 @@ def plan(suite: str, options: Namespace) -> dict[str, list[str]]:
         if options.only and key not in options.only:
             continue
         own = [name for name in row.sets if name in (options.sets or row.sets)] or (row.sets if options.only else ())
-        
+
         for name in own if row.sets else usual:
             planned.setdefault(name, []).append(key)
     return planned
