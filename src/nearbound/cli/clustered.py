@@ -145,10 +145,6 @@ def _gap_table(gaps: np.ndarray) -> pa.Table:
     return pa.table({"cluster": np.arange(len(gaps)), **{str(number): line for number, line in enumerate(gaps)}})
 
 
-def _deliver(table: pa.Table, path: Path | None) -> None:
-    results.deliver(table.to_reader(1 << 15), len(table), path)
-
-
 def run(data: Data, fitting: Fitting, outputs: Outputs) -> None:
     count, classes = data.rows.shape[0], _classes(data, fitting.labels) if fitting.labels else None
     if count < fitting.k:
@@ -172,21 +168,23 @@ def run(data: Data, fitting: Fitting, outputs: Outputs) -> None:
         note(f"Purity {scores[0]:.3f} and NMI {scores[1]:.3f}, over the {counted(int(scored.sum()))} with a label")
     clusters = _cluster_table(summary, kind, names, classes)
     if outputs.summary:
-        _deliver(clusters, outputs.summary)
+        results.deliver_table(clusters, outputs.summary)
     if outputs.distances:
-        _deliver(_gap_table(summary.gaps), outputs.distances)
+        results.deliver_table(_gap_table(summary.gaps), outputs.distances)
     if outputs.plot:
         with _warnings_as_notes(), writing(outputs.plot), plots.figure(13, 5.5) as figure:
             picture.draw(figure, summary, names, data.axis_names)
             plots.save(figure, outputs.plot)
         note(f"Drew {outputs.plot}")
     if sys.stdout.isatty():
-        _deliver(clusters.rename_columns([_SHORT.get(name, name) for name in clusters.column_names]), None)
+        results.deliver_table(clusters.rename_columns([_SHORT.get(name, name) for name in clusters.column_names]), None)
         if 2 < len(names) <= _MOST_COLUMNS:
             note("Distances between the centres:")
-            _deliver(_gap_table(np.vectorize(lambda gap: float(f"{gap:.3g}"))(summary.gaps)), None)
+            results.deliver_table(_gap_table(np.vectorize(lambda gap: float(f"{gap:.3g}"))(summary.gaps)), None)
     else:
         for number, name in enumerate(names[:_MOST_NOTED]):
             note(f"Cluster {number}, {counted(int(summary.sizes[number]))}: {name}")
     if outputs.output or not sys.stdout.isatty():
-        _deliver(pa.table({"id": ids, "cluster": summary.labels, "distance": summary.distances}), outputs.output)
+        results.deliver_table(
+            pa.table({"id": ids, "cluster": summary.labels, "distance": summary.distances}), outputs.output
+        )

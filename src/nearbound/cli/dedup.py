@@ -77,5 +77,4 @@ def dedup(
     if cleaned:
         note(f"Wrote the {counted(len(found.kept))} that stay to {cleaned}")
     if output or not cleaned:
-        table = rows.groups(found)
-        results.deliver(table.to_reader(1 << 15), len(table), output)
+        results.deliver_table(rows.groups(found), output)

@@ -36,7 +36,7 @@ def _described(found: Duplicates, ids: pa.Array | None, texts_of: Callable | Non
         table = table.append_column("snippet", documents.opening(texts_of(keys)))
     if ids is not None:
         table = table.set_column(table.column_names.index("id"), "id", ids.take(keys))
-    return table.combine_chunks()
+    return table
 
 
 @dataclass

@@ -20,11 +20,11 @@ class Mark(StrEnum):
     comma = ","
 
 
-def _option(name: str, metavar: str | None, help: str, **more: Any) -> Any:
+def option(name: str, metavar: str | None, help: str, **more: Any) -> Any:
     return Option(*name.split(), metavar=metavar, help=help, **more)
 
 
-_FORMATS = (
+VECTOR_FORMATS = (
     "CSV, TSV, Excel, Parquet, Arrow, JSON Lines, .npy, .npz, .fvecs, .bvecs, word2vec or GloVe text, HDF5 or .ann."
 )
 _METRICS = (
@@ -37,37 +37,33 @@ _ANN_METRIC = "The metric that an .ann file was built with. It and --metric are 
 _WHERE = "Only rows whose metadata passes, as in 'year>=2020', 'lang=ko' or 'lang in ko,ja'. Repeat it for more tests."
 _COLUMNS = "The vector's columns: names, numbers from 1 or ranges, as in a,b,e:h."
 
-Data = Annotated[Path, Argument(metavar="FILE", help=f"Vectors: {_FORMATS}")]
-DataOrIndex = Annotated[Path, Argument(metavar="FILE", help=f"A saved index, or vectors: {_FORMATS}")]
 Saved = Annotated[Path, Argument(metavar="INDEX", help="A saved index.")]
-Threads = Annotated[int | None, _option("--threads", "N", "Threads to work with. Default: all.", min=1)]
-Ids = Annotated[list[str] | None, _option("--id", "ID", "A stored row. Repeat it for more.")]
-Where = Annotated[list[str] | None, _option("--where", "TEST", _WHERE)]
-IdColumn = Annotated[str | None, _option("--id-column", "COLUMN", "The column that names the rows.")]
+Threads = Annotated[int | None, option("--threads", "N", "Threads to work with. Default: all.", min=1)]
+Ids = Annotated[list[str] | None, option("--id", "ID", "A stored row. Repeat it for more.")]
+Where = Annotated[list[str] | None, option("--where", "TEST", _WHERE)]
+IdColumn = Annotated[str | None, option("--id-column", "COLUMN", "The column that names the rows.")]
 
 
 @dataclass(frozen=True)
 class Listing:
-    k: Annotated[int, _option("-k", "N", "How many neighbours to list for each row.", min=1)] = 10
-    output: Annotated[Path | None, _option("-o --output", "FILE", "Write a .csv, .tsv, .jsonl or .parquet file.")] = (
-        None
-    )
+    k: Annotated[int, option("-k", "N", "How many neighbours to list for each row.", min=1)] = 10
+    output: Annotated[Path | None, option("-o --output", "FILE", "Write a .csv, .tsv, .jsonl or .parquet file.")] = None
     ids: Ids = None
     where: Where = None
-    show: Annotated[list[str] | None, _option("--show", "LIST", "Metadata columns to add to the results, or all.")] = (
+    show: Annotated[list[str] | None, option("--show", "LIST", "Metadata columns to add to the results, or all.")] = (
         None
     )
 
 
 @dataclass(frozen=True)
 class Measure:
-    metric: Annotated[str | None, _option("--metric", "NAME", _METRICS)] = None
-    p: Annotated[float | None, _option("--p", "POWER", "The power of the minkowski metric.")] = None
-    recall: Annotated[float | None, _option("--recall", "SHARE", _RECALL)] = None
-    method: Annotated[str | None, _option("--method", "NAME", _METHODS)] = None
-    trees: Annotated[int | None, _option("--trees", "N", "How many trees the forest has.", min=1)] = None
-    split: Annotated[str | None, _option("--split", "NAME", "The forest's splits: two-means or random.")] = None
-    scale: Annotated[bool, _option("--scale", None, "Standardise each column, so that its unit does not matter.")] = (
+    metric: Annotated[str | None, option("--metric", "NAME", _METRICS)] = None
+    p: Annotated[float | None, option("--p", "POWER", "The power of the minkowski metric.")] = None
+    recall: Annotated[float | None, option("--recall", "SHARE", _RECALL)] = None
+    method: Annotated[str | None, option("--method", "NAME", _METHODS)] = None
+    trees: Annotated[int | None, option("--trees", "N", "How many trees the forest has.", min=1)] = None
+    split: Annotated[str | None, option("--split", "NAME", "The forest's splits: two-means or random.")] = None
+    scale: Annotated[bool, option("--scale", None, "Standardise each column, so that its unit does not matter.")] = (
         False
     )
     threads: Threads = None
@@ -75,11 +71,11 @@ class Measure:
 
 @dataclass(frozen=True)
 class Columns:
-    vector: Annotated[list[str] | None, _option("--columns", "LIST", _COLUMNS)] = None
+    vector: Annotated[list[str] | None, option("--columns", "LIST", _COLUMNS)] = None
     metadata: Annotated[
-        list[str] | None, _option("--metadata", "LIST", "Columns that describe the rows and are no part of the vector.")
+        list[str] | None, option("--metadata", "LIST", "Columns that describe the rows and are no part of the vector.")
     ] = None
-    exclude: Annotated[list[str] | None, _option("--exclude", "LIST", "Columns to leave out.")] = None
+    exclude: Annotated[list[str] | None, option("--exclude", "LIST", "Columns to leave out.")] = None
     id_column: IdColumn = None
 
     def choice(self, *filtered: str) -> "Choice":
@@ -90,16 +86,16 @@ class Columns:
 
 @dataclass(frozen=True)
 class Reading:
-    encoding: Annotated[str, _option("--encoding", "NAME", "The encoding of text files, such as cp949.")] = "utf-8"
-    decimal: Annotated[Mark | None, _option("--decimal", None, "The decimal mark. Default: detect.")] = None
+    encoding: Annotated[str, option("--encoding", "NAME", "The encoding of text files, such as cp949.")] = "utf-8"
+    decimal: Annotated[Mark | None, option("--decimal", None, "The decimal mark. Default: detect.")] = None
     header: Annotated[
-        bool | None, _option("--header/--no-header", None, "Whether the first row names the columns. Default: detect.")
+        bool | None, option("--header/--no-header", None, "Whether the first row names the columns. Default: detect.")
     ] = None
     dataset: Annotated[
-        str | None, _option("--dataset --sheet", "NAME", "The array or sheet to read, if FILE has several.")
+        str | None, option("--dataset --sheet", "NAME", "The array or sheet to read, if FILE has several.")
     ] = None
-    ann_dim: Annotated[int | None, _option("--ann-dim", "N", "The dimension of an .ann file.", min=1)] = None
-    ann_metric: Annotated[str | None, _option("--ann-metric", "NAME", _ANN_METRIC)] = None
+    ann_dim: Annotated[int | None, option("--ann-dim", "N", "The dimension of an .ann file.", min=1)] = None
+    ann_metric: Annotated[str | None, option("--ann-metric", "NAME", _ANN_METRIC)] = None
 
     def source(self, path: Path) -> "Source":
         from nearbound.files.source import Source

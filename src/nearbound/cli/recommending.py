@@ -51,8 +51,7 @@ class Request:
                     if not (questions or asked.output):
                         return
                 table = self._answers(model, conditions)
-        batches = table.combine_chunks().to_reader(1 << 15)
-        results.deliver(batches, len(table), asked.output)
+        results.deliver_table(table, asked.output)
 
     def _check(self) -> list[str]:
         """Refuse what would fail after the training. Returns the options that ask a question."""

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument
 
-from nearbound.cli.options import Columns, Reading, Threads
+from nearbound.cli.options import Columns, Reading, Threads, option
 from nearbound.cli.texts import TextInput
 
 # Each method, and its class in `nearbound.reduce`.
@@ -42,36 +42,32 @@ _METRIC = "The distance whose neighbours count. Default: a saved index's own, or
 _OUTPUT = "Write the reduced rows: .npy, .parquet, .csv, .tsv or .jsonl; or .nearbound for an index that reduces."
 
 
-def _option(name: str, metavar: str | None, help: str, **more: Any) -> Any:
-    return Option(*name.split(), metavar=metavar, help=help, **more)
-
-
 @dataclass(frozen=True)
 class Plan:
-    method: Annotated[str | None, _option("-m --method", "NAME", _METHOD)] = None
-    size: Annotated[int | None, _option("-n --size", "N", _SIZE, min=1)] = None
-    keep: Annotated[float | None, _option("--keep", "SHARE", _KEEP)] = None
-    using: Annotated[Path | None, _option("--using", "REDUCER", "Apply a reducer that --save wrote.")] = None
-    settings: Annotated[list[str] | None, _option("--set", "NAME=VALUE", _SET)] = None
-    labels: Annotated[str | None, _option("--labels", "COLUMN", _LABELS)] = None
-    fit_rows: Annotated[int | None, _option("--fit-rows", "N", _FIT_ROWS, min=2)] = None
-    seed: Annotated[int, _option("--seed", "N", "Seeds every random choice.", min=0, max=2**32 - 1)] = 0
+    method: Annotated[str | None, option("-m --method", "NAME", _METHOD)] = None
+    size: Annotated[int | None, option("-n --size", "N", _SIZE, min=1)] = None
+    keep: Annotated[float | None, option("--keep", "SHARE", _KEEP)] = None
+    using: Annotated[Path | None, option("--using", "REDUCER", "Apply a reducer that --save wrote.")] = None
+    settings: Annotated[list[str] | None, option("--set", "NAME=VALUE", _SET)] = None
+    labels: Annotated[str | None, option("--labels", "COLUMN", _LABELS)] = None
+    fit_rows: Annotated[int | None, option("--fit-rows", "N", _FIT_ROWS, min=2)] = None
+    seed: Annotated[int, option("--seed", "N", "Seeds every random choice.", min=0, max=2**32 - 1)] = 0
     threads: Threads = None
 
 
 @dataclass(frozen=True)
 class Scoring:
-    evaluate: Annotated[bool, _option("--evaluate", None, "Score the reducer on held-out rows.")] = False
-    metric: Annotated[str | None, _option("--metric", "NAME", _METRIC)] = None
-    p: Annotated[float | None, _option("--p", "POWER", "The power of the minkowski metric.")] = None
-    k: Annotated[int, _option("-k", "N", "How many neighbours count.", min=1)] = 10
-    rerank: Annotated[bool, _option("--rerank", None, "Let --keep count on re-ranking 10 k candidates.")] = False
+    evaluate: Annotated[bool, option("--evaluate", None, "Score the reducer on held-out rows.")] = False
+    metric: Annotated[str | None, option("--metric", "NAME", _METRIC)] = None
+    p: Annotated[float | None, option("--p", "POWER", "The power of the minkowski metric.")] = None
+    k: Annotated[int, option("-k", "N", "How many neighbours count.", min=1)] = 10
+    rerank: Annotated[bool, option("--rerank", None, "Let --keep count on re-ranking 10 k candidates.")] = False
 
 
 @dataclass(frozen=True)
 class Outputs:
-    output: Annotated[Path | None, _option("-o --output", "FILE", _OUTPUT)] = None
-    save: Annotated[Path | None, _option("--save", "REDUCER", "Write the fitted reducer, for --using.")] = None
+    output: Annotated[Path | None, option("-o --output", "FILE", _OUTPUT)] = None
+    save: Annotated[Path | None, option("--save", "REDUCER", "Write the fitted reducer, for --using.")] = None
 
 
 def reduce(

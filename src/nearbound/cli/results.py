@@ -57,6 +57,10 @@ def neighbor_table(
     return pa.RecordBatchReader.from_batches(batch(0, 0).schema, batches()), length
 
 
+def deliver_table(table: pa.Table, output: Path | None) -> None:
+    deliver(table.combine_chunks().to_reader(_BATCH_ROWS), len(table), output)
+
+
 def deliver(table: pa.RecordBatchReader, length: int, output: Path | None) -> None:
     if output:
         with progress_bars():

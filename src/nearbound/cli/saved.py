@@ -48,10 +48,14 @@ def open_index(path: Path, threads: int | None = None, verify: bool = False) -> 
     return nearbound.load(path, threads=threads, verify=verify)
 
 
-def open_data(path: Path, columns: Columns, text: TextInput | None = None, threads: int | None = None) -> Any:
-    """A saved index all of whose rows are to be read."""
+def refuse_columns(path: Path, columns: Columns, text: TextInput | None = None) -> None:
     if columns != Columns() or text not in (None, TextInput()):
         raise ValueError(f"{path} is a saved index, whose columns were chosen when it was built.")
+
+
+def open_data(path: Path, columns: Columns, text: TextInput | None = None, threads: int | None = None) -> Any:
+    """A saved index all of whose rows are to be read."""
+    refuse_columns(path, columns, text)
     return open_index(path, threads, verify=True)
 
 

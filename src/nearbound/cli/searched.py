@@ -61,8 +61,8 @@ class Searched:
 
     def keys(self, ids: Sequence[str] | None) -> np.ndarray:
         """The keys of the ids given, or of all rows."""
-        if not self._data and self._columns != Columns():
-            raise ValueError(f"{self._path} is a saved index, whose columns were chosen when it was built.")
+        if not self._data:
+            saved.refuse_columns(self._path, self._columns)
         if not ids:
             return np.arange(self._size) if self._data else self.index.ids
         if not self._data:

@@ -8,14 +8,16 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from typer import Argument, Option
 
-from nearbound.cli.options import _FORMATS, Columns, Reading
+from nearbound.cli.options import VECTOR_FORMATS, Columns, Reading
 from nearbound.cli.terminal import note
 
 if TYPE_CHECKING:
     from nearbound.files.texts import Texts
 
 FORMATS = "a folder of text files, a file with a text on each line, or a table with a column of texts"
-AnyData = Annotated[Path, Argument(metavar="FILE", help=f"A saved index; texts, as {FORMATS}; or vectors: {_FORMATS}")]
+AnyData = Annotated[
+    Path, Argument(metavar="FILE", help=f"A saved index; texts, as {FORMATS}; or vectors: {VECTOR_FORMATS}")
+]
 Result = TypeVar("Result")
 
 
