@@ -1,15 +1,15 @@
 """Logs of interactions: MovieLens, and generated ones, since no real log of ten million rows is at hand."""
 
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from nearbound.recommend import hold_out
 
+from . import CORPORA
 from .sources import CACHE
 
-MOVIELENS = Path(__file__).parent.parent.parent / "shared" / "corpora" / "movielens_small_ratings.parquet"
+MOVIELENS = CORPORA / "movielens_small_ratings.parquet"
 ROWS = 10_000_000
 # Users and items. "films" has the shape of MovieLens 10M, and "shop" is far sparser.
 SHAPES = {"films": (70_000, 10_000), "shop": (500_000, 100_000)}

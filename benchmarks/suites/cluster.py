@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -12,12 +11,12 @@ from sklearn.preprocessing import normalize
 
 import nearbound
 
+from .. import CORPORA
 from ..measure import US, cost, timed
 from ..results import Figure, Row
 from ..sets import VectorSet
 
 ROUNDS, THREADS, SEEDS = 20, 2, 5
-CORPORA = Path(__file__).parents[3] / "shared" / "corpora"
 
 Fit = Callable[[int], np.ndarray]  # from a seed to centres; every side also labels all rows
 

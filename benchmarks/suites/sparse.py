@@ -1,10 +1,9 @@
-"""The suite for sparse rows, made from the corpora in ../shared. Each function's docstring introduces its table."""
+"""The suite for sparse rows, made from text corpora. Each function's docstring introduces its table."""
 
 import math
 import re
 from collections.abc import Iterator
 from functools import cache, partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,10 +12,10 @@ import pyarrow.parquet
 import nearbound
 from nearbound.stores.sparse import SparseVector
 
+from .. import CORPORA
 from ..measure import US, cost, race
 from ..results import Figure, Row
 
-CORPORA = Path(__file__).parents[3] / "shared" / "corpora"
 ENGLISH = ("20newsgroups", "webkb", "7sectors", "classic4")
 K, THREADS, QUERIES, PHRASE = 10, 2, 1000, 8
 words_of = re.compile(r"\w\w+").findall

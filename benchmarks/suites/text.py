@@ -18,8 +18,8 @@ from nearbound import DocumentIndex
 from nearbound.text.duplicates import find_duplicates
 from nearbound.text.terms.tokens import tokenize
 
+from .. import CORPORA
 from ..approximate_peers import THREADS
-from ..interactions import MOVIELENS
 from ..measure import US, cost, race
 from ..results import Figure, Row
 from ..sources import CACHE
@@ -30,7 +30,7 @@ NEWS = ("20newsgroups",)
 
 @cache
 def corpus(name: str) -> dict[str, list]:
-    return pq.read_table(MOVIELENS.with_name(f"{name}.parquet")).to_pydict()
+    return pq.read_table(CORPORA / f"{name}.parquet").to_pydict()
 
 
 def built(texts: list[str], **options) -> DocumentIndex:

@@ -28,7 +28,7 @@ def test_the_cpu_can_be_named():
 
 def test_without_the_extra(monkeypatch):
     monkeypatch.setattr("nearbound.index.device.find_spec", lambda name: None)
-    with pytest.raises(ImportError, match=r"nearbound\[gpu\]"):
+    with pytest.raises(ImportError, match=r'pip install "\.\[gpu\]"'):
         nearbound.search(ROWS, ROWS, device="cuda")
 
 

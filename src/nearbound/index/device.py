@@ -19,7 +19,9 @@ def find_device(device: Any) -> Any:
     if not re.fullmatch(r"cuda(:(0|[1-9][0-9]*))?", name := str(device)):
         raise ValueError(f"Unknown device {device!r}. Choose 'cpu', 'cuda', or one GPU such as 'cuda:1'.")
     if not (find_spec("torch") and find_spec("triton")):
-        raise ImportError(f"device={name!r} needs PyTorch and Triton. Install nearbound[gpu], or leave device out.")
+        raise ImportError(
+            f'device={name!r} needs PyTorch and Triton. Leave device out or, in a clone, run: pip install ".[gpu]"'
+        )
     import torch
 
     if not (torch.version.cuda and torch.cuda.is_available()):
