@@ -128,8 +128,8 @@ def prefix(a_head: ArrayLike, b_head: ArrayLike, a_tail_norm: ArrayLike, b_tail_
         a_tail_norm: The Euclidean norm of each row's other dimensions, or one number for all.
         b_tail_norm: Likewise.
 
-    >>> [round(end, 6) for end in prefix([4, 0], [4, 0], 3, 3)]
-    [0.28, 1.0]
+    >>> tuple(round(end, 6) for end in prefix([4, 0], [4, 0], 3, 3))
+    (0.28, 1.0)
     """
     left, right, single = _paired(a_head, b_head, ("a_head", "b_head"))
     cosines, *heads = _parts(left, right, [0, left.shape[1]])

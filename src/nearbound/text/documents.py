@@ -35,7 +35,8 @@ class DocumentIndex(Saved):
 
     Args:
         texts: A list or column of strings. They are kept, and saved with the index.
-        ids, metadata: As for `Index`.
+        ids: As for `Index`.
+        metadata: As for `Index`.
         weighting: "tfidf" or "bm25".
         tokenizer: A function from a text, after NFKC and case folding, to its terms. The default takes words
             and, in Korean, Japanese and Chinese, single characters and pairs of them.
