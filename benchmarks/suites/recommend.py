@@ -21,6 +21,7 @@ from ..results import Figure, Row
 
 THREADS, FACTORS, K = 2, 64, 10
 ITERATIONS = {"als": 5, "item2vec": 1}
+USUAL = {"als": 0.0, "item2vec": item2vec.POPULARITY[0]}  # weights of popularity
 SPLITS = 3
 _MOST_PAIRS = 10**9  # of user and item, scored in one race
 
@@ -82,7 +83,7 @@ class Judge:
     def of_gensim(self, model: Any) -> tuple[float, float]:
         """Scored as ours is, and in the usual way: by cosine with the mean of the user's items."""
         order = [model.wv.key_to_index[str(item)] for item in range(len(self.items))]
-        centres, popularity = model.wv.vectors[order], item2vec.POPULARITY * np.log(self.likes.getnnz(axis=0))
+        centres, popularity = model.wv.vectors[order], USUAL["item2vec"] * np.log(self.likes.getnnz(axis=0))
         means = (self.likes @ centres) / self.likes.getnnz(axis=1).clip(min=1)[:, None]
         scoring = np.column_stack([model.syn1neg[order], popularity])
         as_ours = self.of_vectors(np.column_stack([means, np.ones(len(means))]), scoring)
@@ -156,6 +157,22 @@ def quality(name: str) -> Iterator[Figure]:
         yield Figure(case, "", ndcg[ours] / theirs, least=least, note=f"{ndcg[ours]:.3f} against {theirs:.3f}{note}")
 
 
+def thin(name: str) -> Iterator[Figure]:
+    """NDCG@10 over that of most-popular, when a model learns from a random share of MovieLens's training rows. It is
+    scored on the whole held-out fifth, as the mean of three splits."""
+    for percent, method in itertools.product((50, 25, 12, 6), ITERATIONS):
+        scores = []
+        for seed in range(SPLITS):
+            train, test = movielens(seed)
+            kept = np.random.default_rng(seed).random(len(train[0])) < percent / 100
+            models = (Recommender(method, popularity=weight, threads=THREADS) for weight in (None, USUAL[method]))
+            tried, fixed = (model.fit(*(column[kept] for column in train)).evaluate(*test) for model in models)
+            scores.append((tried.ndcg, fixed.ndcg, tried.popular_ndcg))
+        ours, usual, popular = np.mean(scores, axis=0).tolist()
+        note = f"{ours:.3f} against {popular:.3f}; {usual:.3f} with popularity={USUAL[method]:g}"
+        yield Figure(f"{percent}%, {method}", "", ours / popular, least=1, note=note)
+
+
 def _training(method: str, name: str) -> Iterator[Figure]:
     split, judge = _prepared(name)
     _ours(method, tuple(column[:50_000] for column in split.train), 1)  # compiles
@@ -225,6 +242,7 @@ def everyone(name: str) -> Iterator[Figure]:
 
 ROWS = {
     "quality": Row("Quality on MovieLens", quality, ("movielens",)),
+    "thin": Row("Thin logs", thin, ("movielens",)),
     "als": Row("Training ALS", als, tuple(SHAPES)),
     "item2vec": Row("Training Item2Vec", skip_gram, tuple(SHAPES)),
     "everyone": Row("Top 10 for all users", everyone, tuple(SHAPES)),

@@ -1,5 +1,6 @@
 """The two methods: their mathematics, their quality and their determinism."""
 
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -92,6 +93,29 @@ def test_neither_threads_nor_the_order_of_rows_change_the_model(method, monkeypa
         for threads, seed, rows in [(1, 0, slice(None)), (2, 0, order), (8, 0, slice(None)), (1, 1, slice(None))]
     )
     assert [np.array_equal(first, other) for other in others] == [True, True, False]
+
+
+@METHODS
+def test_popularity_counts_where_a_log_shows_no_tastes_and_only_there(method):
+    random = np.random.default_rng(0)
+    users, items = random.integers(1500, size=8000), (900 * random.random(8000) ** 3).astype(int)
+    held, usual = hold_out(users, items), (als if method == "als" else item2vec).POPULARITY[0]
+    tried, fixed = (Recommender(method, popularity=p).fit(users[~held], items[~held]) for p in (None, usual))
+    found = tried.evaluate(users[held], items[held])
+    assert found.ndcg > 0.95 * found.popular_ndcg > fixed.evaluate(users[held], items[held]).ndcg
+
+    clubbed = Recommender(method).fit(users, 30 * random.integers(30, size=8000) + users % 30)
+    assert np.mean(clubbed.recommend(history=[1, 31]).ids % 30 == 1) == 1
+
+
+@METHODS
+def test_a_score_is_its_explanation_plus_popularity(method):
+    users, items = clubs()
+    model = pickle.loads(pickle.dumps(Recommender(method, iterations=30, popularity=0.25).fit(users, items)))
+    found = model.recommend(history=items[:8], k=1)
+    shares = model.explain(None, found.ids[0], 99, history=items[:8]).similarities
+    assert found.similarities[0] == pytest.approx(shares.sum() + 0.25 * np.log((items == found.ids[0]).sum()), abs=1e-4)
+    assert_allclose(model.recommend(0, k=1).similarities, found.similarities, atol=0.01)
 
 
 def test_item2vec_lists_rare_items_only_when_others_run_out():

@@ -11,6 +11,7 @@ from nearbound.cli.options import Reading, Threads, Where, option
 _FILE = "A saved model, or a table of user, item, and optionally rating or count, and time."
 _FEEDBACK = "What the weights are: ratings, of which only high ones are likes, or counts. Default: detect."
 _MIN_RATING = "The least rating that is a like. Default: 70% of the top of the scale."
+_POPULARITY = "How much an item's popularity adds to its score. Default: by a trial on the log."
 _SHOW = "The columns of --items to list, or all. Default: the first three."
 
 
@@ -40,6 +41,7 @@ class Training:
     iterations: Annotated[int | None, option("--iterations", "N", "Passes over the log.")] = None
     regularization: Annotated[float | None, option("--regularization", "X", "For ALS. Default: by the log.")] = None
     alpha: Annotated[float | None, option("--alpha", "X", "For ALS, the extra weight of a like. Default: 3.")] = None
+    popularity: Annotated[float | None, option("--popularity", "X", _POPULARITY)] = None
     feedback: Annotated[str | None, option("--feedback", "KIND", _FEEDBACK)] = None
     min_rating: Annotated[float | None, option("--min-rating", "X", _MIN_RATING)] = None
     seed: Annotated[int | None, option("--seed", "N", "The same log and seed give the same model.")] = None

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from nearbound.cli.recommend import Asked, LogColumns, Training
 
 _SHOWN_COLUMNS = 3
+_MOSTLY_POPULAR = {"als": 1, "item2vec": 15}  # weights of popularity
 _DIGITS = 6  # of a score
 
 
@@ -128,6 +129,8 @@ class Request:
             )
         elif log.weights is not None:
             note("The weights are counts: all above 0 are likes. If they are ratings, give --feedback ratings.")
+        if self.training.popularity is None and facts["popularity"] >= _MOSTLY_POPULAR[facts["method"]]:
+            note("The log shows little of the users' tastes, so popular items lead. --popularity 0 changes that.")
         note(f"Learned from {', '.join(counted(facts[f'{noun}s'], noun) for noun in ('like', 'user', 'item'))}.")
         return model
 

@@ -64,12 +64,11 @@ def _read_table(source: Source, sampled: bool = False) -> Table:
     suffix = source.path.suffix.lower()
     text = _Text(**{**asdict(source), "spaces": False}, sampled=sampled)
     reader = read_delimited if suffix in _TEXT else read
-    table = None
-    if suffix in _TEXT or READERS.get(suffix) is read_delimited:
-        table = reader(text)
-        if table.cells.num_columns < 2:  # titles hold spaces, so those part columns only where nothing else does
-            table = reader(replace(text, spaces=True))
-    table = table or read(source)
+    is_delimited = suffix in _TEXT or READERS.get(suffix) is read_delimited
+    table = reader(text if is_delimited else source)
+    # Titles hold spaces, so those part columns only where nothing else does.
+    if is_delimited and isinstance(table, Table) and table.cells.num_columns < 2:
+        table = reader(replace(text, spaces=True))
     if not isinstance(table, Table):
         raise ValueError("holds an array, where a table is needed.")
     if not len(table.cells):
@@ -184,9 +183,9 @@ def read_ratings(source: Source, roles: Roles) -> Ratings:
         return Ratings(
             _ids(columns["user"]),
             _ids(columns["item"]),
-            weight and _weights(weight),
+            _weights(weight) if weight else None,
             times,
-            weight and kind_of_weight(weight.name),
+            kind_of_weight(weight.name) if weight else None,
             columns["item"].name if table.named else "",
             [f"{source.path}: {line}." for line in notes],
         )

@@ -19,6 +19,7 @@ from nearbound.runtime.threads import run_jobs, run_slices
 _STEPS = 3  # of conjugate gradients; each row starts from its last answer
 _WORK_IN_A_JOB = 2**23  # links times factors times steps
 _GRAM_ROWS = 4096
+POPULARITY = (0.0, 0.03, 0.1, 0.3, 1.0, 3.0)  # the usual weight, and those to try
 
 
 def settled(settings: Settings, likes: Lists) -> Settings:
@@ -55,7 +56,8 @@ def _confident(likes: Lists, settings: Settings) -> Lists:
     return Lists(likes.starts, likes.items, likes.strengths * np.float32(settings.alpha), likes.width)
 
 
-def train(likes: Lists, settings: Settings, threads: int) -> Learned:
+def train(likes: Lists, times: np.ndarray | None, settings: Settings, threads: int) -> Learned:
+    """The times play no part."""
     random, by_user = np.random.default_rng(settings.seed), _confident(likes, settings)
     by_item = by_user.transposed()
     users = padded(random.standard_normal((len(likes), settings.factors), np.float32) * np.float32(0.1))

@@ -43,9 +43,9 @@ def hold_out(users: Any, items: Any, times: Any = None, share: float = 0.2, seed
     return held[pairs]
 
 
-def recall_and_ndcg(found: Nearest, wanted: Lists, k: int) -> tuple[float, float]:
-    """Every user wants at least one item. Recall is the share of those found, and each has a gain of 1 for NDCG."""
+def recall_and_ndcg(found: Nearest, wanted: Lists, k: int) -> np.ndarray:
+    """(2, users). Every user wants some items: recall is the share of them found, and each gains 1 for NDCG."""
     hits = wanted.holds(np.arange(len(wanted))[:, None], found.rows) & (np.arange(found.k) < found.counts[:, None])
     discounts = 1 / np.log2(2 + np.arange(max(found.k, min(k, wanted.lengths.max()))))
     ideal = discounts.cumsum()[np.minimum(wanted.lengths, len(discounts)) - 1]
-    return float((hits.sum(axis=1) / wanted.lengths).mean()), float((hits @ discounts[: found.k] / ideal).mean())
+    return np.array([hits.sum(axis=1) / wanted.lengths, hits @ discounts[: found.k] / ideal])

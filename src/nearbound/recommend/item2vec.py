@@ -27,7 +27,9 @@ FIRST_RATE, LAST_RATE = 0.025, 0.0001
 NOISE_POWER = 0.75
 THINNING = 1e-3  # items with more than about this share of the likes are skipped at random
 
-POPULARITY = 0.6  # a little under NOISE_POWER, since thinning has flattened the contexts too
+# The usual weight, and those to try. Skip-gram learns how much likelier a context is than noise, so a score adds the
+# noise's popularity back: a little under NOISE_POWER, since thinning has flattened the contexts too.
+POPULARITY = (0.6, 1.2, 2.5, 5.0, 15.0, 50.0)
 _MOST_BLOCKS, _SHARDS = 16, 16
 _FEWEST_IN_A_BLOCK = 256  # items, so that a block is a fair sample of them
 _PAIRS_IN_A_STRETCH = 2**22
@@ -115,23 +117,21 @@ def train(likes: Lists, times: np.ndarray | None, settings: Settings, threads: i
     report("Training", 1, 1)
     centres, contexts = (side[:, : settings.factors] for side in trainer.weights[2:])
     del trainer
-    # Skip-gram learns how much likelier a context is than noise, so a score adds the noise's popularity back.
-    scoring = np.column_stack([contexts, (POPULARITY * np.log(likes.popularity)).astype(np.float32)])
-    return Learned(centres, scoring, Tastes(centres, settings, threads).of(likes))
+    return Learned(centres, contexts, Tastes(centres, settings, threads).of(likes))
 
 
 class Tastes:
-    """A user is the mean of their liked items' vectors, followed by a 1 that meets each item's popularity."""
+    """A user is the mean of their liked items' vectors."""
 
     def __init__(self, item_vectors: np.ndarray, settings: Settings, threads: int) -> None:
-        self._items, self._threads = np.column_stack([item_vectors, np.ones(len(item_vectors), np.float32)]), threads
+        self._items, self._threads = np.ascontiguousarray(item_vectors), threads
 
     def of(self, likes: Lists) -> np.ndarray:
         means = np.empty((len(likes), self._items.shape[1]), np.float32)
 
         def average(users: slice) -> None:
-            sums = likes.take(np.arange(users.start, users.stop)).matrix() @ self._items
-            np.divide(sums, sums[:, -1:].clip(min=1e-30), out=means[users])
+            strengths = likes.take(np.arange(users.start, users.stop)).matrix()
+            np.divide(strengths @ self._items, strengths.sum(axis=1).clip(min=1e-30)[:, None], out=means[users])
 
         run_slices(average, len(likes), 4096, self._threads)
         return means

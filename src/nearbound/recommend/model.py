@@ -14,11 +14,13 @@ from nearbound.index.lazy import lazy
 from nearbound.recommend import als, item2vec
 from nearbound.recommend.feedback import Feedback, least_liked
 from nearbound.recommend.interactions import Coded, Lists, Log, merged
+from nearbound.recommend.popularity import best_weight, with_ones, with_popularity
 from nearbound.recommend.ranking import Alike, Ranker
-from nearbound.recommend.settings import Settings
+from nearbound.recommend.settings import Learned, Settings
 from nearbound.runtime.jit import frozen
 from nearbound.runtime.threads import thread_count
 
+_METHODS: dict[str, Any] = {"als": als, "item2vec": item2vec}
 _INDEXES = ("items", "scoring", "users")
 _FEWEST_LIKES, _FEWEST_ESTABLISHED = 5, 200  # 5 is the least count that word2vec keeps
 _SEEN = ("starts", "items", "strengths")
@@ -61,17 +63,17 @@ class Model:
             seen, likes = seen.renumbered(rows, len(ids)), likes.renumbered(rows, len(ids))
         metadata = _lined_up(metadata, ids, log.items_name)
 
-        if settings.method == "als":
-            settings = als.settled(settings, likes)
-            learned = als.train(likes, settings, thread_count(threads))
-        else:
-            settings = item2vec.settled(settings, likes)
-            learned = item2vec.train(likes, times, settings, thread_count(threads))
+        settings, learned = _trained(likes, times, settings, thread_count(threads))
         average = (learned.users.sum(axis=0, dtype=np.float64) / np.count_nonzero(likes.lengths)).astype(np.float32)
         learned.users[likes.lengths == 0] = average
-        items, scoring = _item_indexes(learned.items, learned.scoring, ids, metadata, threads)
-        users = Index(learned.users, "dot", log.users.ids, method="plain", threads=threads)
-        return cls(settings, feedback, items, scoring, users, frozen(average), lambda: seen, threads)
+        scoring, tastes = learned.scoring, learned.users
+        if settings.popularity:
+            scoring, tastes = with_popularity(scoring, likes, settings.popularity), with_ones(tastes)
+            average = with_ones(average[None])[0]
+        indexes = _item_indexes(learned.items, scoring, ids, metadata, threads)
+        del learned
+        users = Index(tastes, "dot", log.users.ids, method="plain", threads=threads)
+        return cls(settings, feedback, *indexes, users, frozen(average), lambda: seen, threads)
 
     def described(self, metadata: Any) -> "Model":
         ids, vectors = self.items.ids, (vectors_of(self.items), vectors_of(self.scoring))
@@ -101,8 +103,14 @@ class Model:
 
     @lazy
     def tastes(self) -> als.Tastes | item2vec.Tastes:
-        method: Any = als if self.settings.method == "als" else item2vec
-        return method.Tastes(vectors_of(self.items), self.settings, thread_count(self.threads))
+        return _METHODS[self.settings.method].Tastes(vectors_of(self.items), self.settings, thread_count(self.threads))
+
+    def tastes_of(self, likes: Lists) -> np.ndarray:
+        """What to search `scoring` with, for users outside the log."""
+        tastes = self.tastes.of(likes)
+        tastes = with_ones(tastes) if len(self.average) > tastes.shape[1] else np.ascontiguousarray(tastes)
+        tastes[likes.lengths == 0] = self.average
+        return tastes
 
     def find(self, role: str, ids: np.ndarray) -> np.ndarray:
         """The row of each "user" or "item", or -1."""
@@ -164,6 +172,19 @@ class Model:
             Index._read(container, manifest[name], threads, f"{prefix}{name}.") for name in _INDEXES
         )
         return cls(settings, feedback, items, scoring, users, checked("average"), read_seen, threads)
+
+
+def _trained(likes: Lists, times: np.ndarray | None, given: Settings, threads: int) -> tuple[Settings, Learned]:
+    method = _METHODS[given.method]
+
+    def learn(kept: np.ndarray) -> Learned:
+        some = likes.where(kept)
+        return method.train(some, None if times is None else times[kept], method.settled(given, some), threads)
+
+    settings = method.settled(given, likes)
+    if settings.popularity is None:
+        settings = settings._replace(popularity=best_weight(method.POPULARITY, likes, learn, given.seed, threads))
+    return settings, method.train(likes, times, settings, threads)
 
 
 def _lined_up(metadata: Any, ids: np.ndarray, log_column: object) -> Any:

@@ -33,6 +33,7 @@ class Recommender(Saved):
         alpha: For ALS, how much more a typical like counts than an unseen pair.
         window: For Item2Vec, how far apart two of a user's items may be to make a pair.
         negatives: For Item2Vec, how many random items each pair is told apart from.
+        popularity: A score adds this times the logarithm of the item's likes. By default a trial on the log decides.
         threads: How many to use; by default, all that this process may.
         seed: The same log and seed give the same model, for any number of threads.
 
@@ -54,12 +55,23 @@ class Recommender(Saved):
         alpha: float = 3.0,
         window: int = 5,
         negatives: int = 5,
+        popularity: float | None = None,
         threads: int | None = None,
         seed: int = 0,
     ) -> None:
         thread_count(threads)
         self._settings = Settings(
-            method, factors, iterations, feedback, min_rating, regularization, alpha, window, negatives, seed
+            method,
+            factors,
+            iterations,
+            feedback,
+            min_rating,
+            regularization,
+            alpha,
+            window,
+            negatives,
+            seed,
+            popularity,
         ).checked()
         self._threads = threads
         self._fitted: Model | None = None
@@ -160,7 +172,7 @@ class Recommender(Saved):
         if len(seen) != 1:
             raise ValueError("explain takes one history, not a list of them.")
         likes, target = seen.likes(), vectors_of(model.scoring, model.require("item", item))[0]
-        shares = model.tastes.shares(likes, target)
+        shares = model.tastes.shares(likes, target[: model.settings.factors])
         most = np.argsort(-shares, kind="stable")[: whole_number(k, "k", 1)]
         return model.ranker.state.neighbors(likes.items[most].astype(np.int64), -shares[most])
 
@@ -184,7 +196,7 @@ class Recommender(Saved):
         popular = Ranker(Index(model.popularity[:, None].astype(np.float64), "dot", threads=threads))
         ours = recall_and_ndcg(model.ranker.best(tastes, seen, k, Allowed(), threads), wanted, k)
         theirs = recall_and_ndcg(popular.best(np.ones((len(seen), 1)), seen, k, Allowed(), threads), wanted, k)
-        return Evaluation(*ours, *theirs, k, len(scored))
+        return Evaluation._make([*np.concatenate([ours, theirs]).mean(axis=1).tolist(), k, len(scored)])
 
     # Looking inside
 
@@ -280,6 +292,4 @@ def _newcomers(model: Model, history: Any, weights: Any) -> tuple[np.ndarray, Li
             "An empty history gives the average user's recommendations."
         )
     seen = Lists(known.starts, known.items, known.strengths, len(model.items))
-    tastes = np.ascontiguousarray(model.tastes.of(likes := seen.likes()))
-    tastes[likes.lengths == 0] = model.average
-    return tastes, seen, alone
+    return model.tastes_of(seen.likes()), seen, alone

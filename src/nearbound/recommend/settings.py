@@ -26,6 +26,7 @@ class Settings(NamedTuple):
     window: int
     negatives: int
     seed: int
+    popularity: Any = None
 
     def checked(self) -> "Settings":
         for name, known in (("method", METHODS), ("feedback", FEEDBACK)):
@@ -42,6 +43,8 @@ class Settings(NamedTuple):
         plain["alpha"] = _number(self.alpha, "alpha", 0, 1e6)
         if self.regularization is not None:
             plain["regularization"] = _number(self.regularization, "regularization", 1e-6, 1e9)
+        if self.popularity is not None:
+            plain["popularity"] = _number(self.popularity, "popularity", 0, 1e6)
         if self.min_rating is not None:
             plain["min_rating"] = _number(self.min_rating, "min_rating", -math.inf, math.inf)
         return self._replace(**plain)
@@ -57,5 +60,5 @@ def _number(value: Any, name: str, least: float, most: float) -> float:
 
 class Learned(NamedTuple):
     items: np.ndarray  # (items, factors): close by cosine where the items are alike
-    scoring: np.ndarray  # (items, dim): a user's score for an item is the dot product with this
-    users: np.ndarray  # (users, dim)
+    scoring: np.ndarray  # (items, factors): a user's taste for an item is the dot product with this
+    users: np.ndarray  # (users, factors)
