@@ -95,6 +95,15 @@ def test_codes_change_no_search(metric, shape, tmp_path):
     assert len(coded._forest.codes.bytes) == 600 and not len(bare._forest.codes.bytes)
 
 
+def test_codes_come_with_prefault_or_soon_after_a_few_searches(tmp_path):
+    index = loaded(AnnoyIndex, path := written(AnnoyIndex, tmp_path / "a.ann", "dot", embeddings(9000, 8)), 8, "dot")
+    for item in range(30):
+        assert item > 10 or index._forest.codes is None
+        index.get_nns_by_item(item, 10)
+    assert len(index._forest.codes.bytes) == 9000
+    assert index.load(path, prefault=True) and len(index._forest.codes.bytes) == 9000
+
+
 @metrics
 @writers
 def test_another_metric_or_dimension_is_refused(writer, metric, tmp_path):
@@ -170,4 +179,7 @@ def test_the_commands_read_ann_files(tmp_path, monkeypatch, capsys):
     assert "--ann-dim" in command("similar a.ann", 1)
     assert "a.ann: is not an Annoy index of 9" in command("similar a.ann --ann-dim 9 --metric angular", 1)
     assert "--recall" in command("similar a.ann --ann-dim 8 --metric euclidean --method forest", 1)
+    (tmp_path / "texts.csv").write_text("text\nthe first one\nthe second one\n")
+    for option in ("--method forest", "--trees 3", "--split random"):
+        assert "are for vectors" in command(f"search texts.csv --text first {option}", 1)
     assert "another --method" in command("similar a.nb --method graph", 1)

@@ -112,6 +112,20 @@ def test_distances_follow_annoys_conventions(metric, a, b, distance):
     assert index.get_item_vector(0) == filled(annoy.AnnoyIndex, metric, [a]).get_item_vector(0)
 
 
+@pytest.mark.every_path
+@pytest.mark.parametrize("metric", ["dot", "hamming"])
+@pytest.mark.parametrize("odd", [0.5, 0.5 + 1e-9, 0.51, -0.0, 1e39, 1e-50, 0, 1, True, False, 2, np.float64(0.7)])
+def test_a_list_is_stored_as_annoy_stores_it(metric, odd):
+    vector = np.random.default_rng(0).random(70).tolist()
+    vector[3] = vector[69] = odd
+    ours, theirs = (filled(kind, metric, [[1.0] * 70, [1.0] * 70]) for kind in (AnnoyIndex, annoy.AnnoyIndex))
+    ours.add_item(0, vector), theirs.add_item(0, vector)
+    for wrong in ([*[0.0] * 69, "0"], [0.0] * 69, [0.0] * 71):
+        with pytest.raises((TypeError, IndexError)):
+            ours.add_item(0, wrong)
+    assert [ours.get_item_vector(item) for item in (0, 1)] == [theirs.get_item_vector(item) for item in (0, 1)]
+
+
 def test_the_default_metric_warns_and_subclasses_work():
     class Named(AnnoyIndex):
         def __init__(self, name):

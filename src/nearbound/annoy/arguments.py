@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from nearbound.annoy.lists import list_reader
 from nearbound.files.ann import AnnFormat
 
 _FLOAT32 = np.dtype(np.float32)
@@ -38,9 +39,10 @@ def as_path(name: Any) -> str:
     return path
 
 
-def vector_packer(format: AnnFormat) -> Callable[[Any], bytes]:
+def vector_packer(format: AnnFormat) -> Callable[[Any], bytes | bytearray]:
     """A function from a user's vector to its bytes in a node."""
     dim, shape, pack = format.dim, (format.dim,), struct.Struct(f"{format.dim}f").pack
+    read, size, as_bits = list_reader(format), 4 * format.width, format.metric == "hamming"
 
     def floats(vector: Any) -> bytes:
         kind = type(vector)
@@ -58,8 +60,12 @@ def vector_packer(format: AnnFormat) -> Callable[[Any], bytes]:
             raise IndexError(f"Vector has wrong length (expected {dim}, got {len(vector)})")
         return array("f", [vector[place] for place in range(dim)]).tobytes()
 
-    def bits(vector: Any) -> bytes:
+    def packed(vector: Any) -> bytes | bytearray:
+        if type(vector) is list and read(id(vector), data := bytearray(size), 0):
+            return data
+        if not as_bits:
+            return floats(vector)
         ones = np.frombuffer(floats(vector), _FLOAT32) > 0.5
-        return np.packbits(ones, bitorder="little").tobytes().ljust(4 * format.width, b"\0")
+        return np.packbits(ones, bitorder="little").tobytes().ljust(size, b"\0")
 
-    return bits if format.metric == "hamming" else floats
+    return packed

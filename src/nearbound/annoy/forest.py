@@ -3,7 +3,7 @@
 import os
 import struct
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,13 +29,17 @@ _GEOMETRIES = {
     "dot": spaces.PRODUCTS,
     "hamming": spaces.BITS,
 }
-_ENCODED_FOR_ONE_FOUND = 4
+_FREE_SEARCHES, _ENCODED_FOR_ONE_FOUND = 10, 32
 _put_request = struct.Struct("ii").pack_into
 
 
 def _layout(format: AnnFormat) -> Layout:
     fields = format.stride, format.children, format.offset, format.vector, format.width, format.leaf
     return Layout(*fields, squares_offset=format.metric == "dot", bits=format.metric == "hamming")
+
+
+def _space(format: AnnFormat) -> Space:
+    return Space.plain(_GEOMETRIES[format.metric], format.dim)
 
 
 def _rows(format: AnnFormat, items: np.ndarray) -> Rows:
@@ -94,19 +98,19 @@ class ItemForest:
         codes: ByteRows | None,
         file: AnnFile | None = None,
     ) -> None:
-        """Without `codes`, searches make them once they have read as many items as there are."""
+        """Without `codes`, the first searches make them."""
         self.format, self.items, self.words, self.roots = format, frozen(items), frozen(words), frozen(roots)
-        self.codes, self._file, self._space = codes, file, Space.plain(_GEOMETRIES[format.metric], format.dim)
+        self.codes, self._file, self._space = codes, file, _space(format)
         self._idle: list[_Caller] = []
         self._draft: ByteRows | None = None
-        self._read = self._encoded = 0
+        self._searches = self._encoded = 0
         self._encoding = {os.getpid(): threading.Lock()}  # a forked child must not inherit a held lock
 
     @staticmethod
     def _no_codes(format: AnnFormat, count: int, code_bytes: int) -> ByteRows | None:
         """Empty codes where real ones would not help, or would take more than `code_bytes`."""
         if format.metric == "hamming" or not count or count * (spaces.padded(format.dim) + 8) > code_bytes:
-            return ByteRows.none(Space.plain(_GEOMETRIES[format.metric], format.dim))
+            return ByteRows.none(_space(format))
         return None
 
     @classmethod
@@ -126,32 +130,25 @@ class ItemForest:
         code_bytes: int,
     ) -> "ItemForest":
         """With no number of trees `wanted`, there are enough once they have as many nodes as there are items."""
-        space, rows, members = (
-            Space.plain(_GEOMETRIES[format.metric], format.dim),
-            _rows(format, items),
-            np.flatnonzero(items[:, 0]),
-        )
-        lifts = np.empty(0, np.float32)
+        space, rows = _space(format), _rows(format, items)
+        members, lifts = np.flatnonzero(items[:, 0]), np.empty(0, np.float32)
         if format.metric == "angular":
             with np.errstate(over="ignore"):
                 items.view(np.float32)[:, 1] = spaces.squared_lengths(space, rows, threads)
         if format.metric == "dot":
             items.view(np.float32)[:, format.offset] = lifts = lifts_for(spaces.squared_lengths(space, rows, threads))
         codes = cls._no_codes(format, len(items), code_bytes) or spaces.encoded(space, rows, members, threads)
-        nursery, roots = Nursery(_layout(format), space, rows, members, codes, seed, lifts=lifts), []
+        nursery, copies = Nursery(_layout(format), space, rows, members, codes, seed, lifts=lifts), []
+        trees = storage.trees_after(items, wanted or 1)
 
-        def nodes() -> Iterator[np.ndarray]:
-            copies = []
-            for root, words in nursery.trees(wanted if len(items) else wanted or 0, threads):
-                roots.append(root)
-                copies.append(words[-format.stride :].copy())
-                yield words
-                if wanted is None and root + 1 >= 2 * len(items):
-                    break
-            yield from copies
+        def keep(words: np.ndarray) -> None:
+            trees.append(words)
+            copies.append(words[-format.stride :].copy())
 
-        words = storage.with_trees(items, nodes())
-        return cls(format, items, words, np.array(roots, np.int32), codes)
+        roots = nursery.grow(wanted, threads, keep)
+        for root in copies:
+            trees.append(root)
+        return cls(format, items, trees.finished(), roots, codes)
 
     def _caller(self) -> _Caller:
         format, ruler, request = self.format, _ruler(self.format), np.zeros(2, np.int32)
@@ -183,21 +180,26 @@ class ItemForest:
             raise self._file.mismatch("a tree refers to nodes or items that do not exist, or to itself")
         found = (ids[:count].tolist(), distances[:count].tolist()) if with_distances else ids[:count].tolist()
         if self.codes is None:
-            self._encode_more(int(counters[FOUND]))
+            self._pay_for_codes(int(counters[FOUND]))
             counters[FOUND] = 0
         idle.append(caller)
         return found
 
-    def _encode_more(self, read: int) -> None:
-        """A few searches of a large file never pay for codes, and many pay a little each, so that none stalls."""
-        self._read += read
+    def _pay_for_codes(self, found: int) -> None:
+        """A few searches never pay for codes. Later ones each pay in step with their own work, so that none stalls."""
+        self._searches += 1
+        if self._searches > _FREE_SEARCHES:
+            self.encode(_ENCODED_FOR_ONE_FOUND * found, 1)
+
+    def encode(self, more: int, threads: int) -> None:
+        """Make the codes of this many more items, unless another thread is at it."""
         lock, count = self._encoding.setdefault(os.getpid(), threading.Lock()), len(self.items)
-        if self._read < count or lock.locked():
+        if self.codes is not None or lock.locked():
             return
         with lock:
-            rows, stop = _rows(self.format, self.items), min(self._encoded + _ENCODED_FOR_ONE_FOUND * read, count)
+            rows, stop = _rows(self.format, self.items), min(self._encoded + more, count)
             self._draft = self._draft or spaces.blank_codes(self._space, rows, np.arange(0, count, -(-count // 256)))
-            spaces.fill_codes(self._space, rows, self._draft, self._encoded, stop, 1)
+            spaces.fill_codes(self._space, rows, self._draft, self._encoded, stop, threads)
             self._encoded = stop
             if stop == count:
                 self.codes, self._idle = self._draft.finished(), []

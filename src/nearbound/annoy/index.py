@@ -12,6 +12,7 @@ import numpy as np
 
 from nearbound.annoy.arguments import as_id, as_int32, as_path, vector_packer
 from nearbound.annoy.forest import ItemForest, pair_measurer
+from nearbound.annoy.lists import list_reader
 from nearbound.annoy.storage import InMemory, OnDisk, write_words
 from nearbound.files.ann import METRICS, AnnFile, AnnFormat
 from nearbound.files.replacing import replacing
@@ -72,6 +73,8 @@ class AnnoyIndex:
     max_code_bytes = 2**30
     """The most memory to spend on byte codes, which speed up builds and searches. They change no search."""
 
+    _turn: Any
+
     def __new__(cls, *arguments: Any, **options: Any) -> "AnnoyIndex":
         index = super().__new__(cls)
         index._turn = threading.RLock()  # Annoy has this from the GIL
@@ -86,17 +89,12 @@ class AnnoyIndex:
                 stacklevel=2,
             )
         self._format = _format(f, "angular" if metric is _UNSAID else metric)
-        self._packed = vector_packer(self._format)
-        self._stride, self._node_bytes, self._vector_at = (
-            self._format.stride,
-            4 * self._format.stride,
-            4 * self._format.vector,
-        )
+        self._packed, self._read_list = vector_packer(self._format), list_reader(self._format)
+        self._stride = self._format.stride
+        self._node_bytes, self._vector_at = 4 * self._stride, 4 * self._format.vector
         self._measurers: list[Callable[[Any, Any], float]] = []
         self._verbose = self._built = False
         self._clear()
-
-    _turn: Any
 
     def _clear(self) -> None:
         self._forest: ItemForest | None = None
@@ -126,12 +124,13 @@ class AnnoyIndex:
         """Store a vector under the id i, in place of any earlier one. Memory is taken for all ids up to i."""
         if type(i) is not int or not 0 <= i < 2**31:
             i = as_id(i)
-        data = self._packed(vector)
+        start = i * self._node_bytes + self._vector_at
         with self._turn:
-            if i >= self._room:
-                self._make_room(i + 1)
-            start = i * self._node_bytes
-            self._bytes[start + self._vector_at : start + self._node_bytes] = data
+            if not (i < self._room and type(vector) is list and self._read_list(id(vector), self._bytes, start)):
+                data = self._packed(vector)
+                if i >= self._room:
+                    self._make_room(i + 1)
+                self._bytes[start : start + len(data)] = data
             self._words[i * self._stride] = 1
             if i >= self._count:
                 self._count = i + 1
@@ -216,10 +215,12 @@ class AnnoyIndex:
         return True
 
     def load(self, fn: str | os.PathLike, prefault: bool = False) -> bool:
-        """Map an .ann file in place of the present contents. `prefault` reads it all into memory now."""
-        file = AnnFile.open(as_path(fn), self._format, bool(prefault))
+        """Map an .ann file in place of the present contents. `prefault` reads it all and makes its codes now."""
+        forest = ItemForest.of_file(AnnFile.open(as_path(fn), self._format, bool(prefault)), self.max_code_bytes)
+        if prefault:
+            forest.encode(len(forest.items), thread_count(None))
         with self._turn:
-            self._adopt(ItemForest.of_file(file, self.max_code_bytes))
+            self._adopt(forest)
         return True
 
     def _adopt(self, forest: ItemForest) -> None:

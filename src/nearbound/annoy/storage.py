@@ -33,20 +33,30 @@ class InMemory:
         larger[: len(items)] = items
         return larger
 
-    def with_trees(self, items: np.ndarray, trees: Iterable[np.ndarray]) -> np.ndarray:
-        """Store the trees' words after the items, and return them as one array."""
-        parts = list(trees)[::-1]
-        words, end = np.empty(sum(map(len, parts)), np.int32), 0
-        while parts:  # each is freed once it is copied
-            part = parts.pop()
-            words[end : end + len(part)] = part
-            end += len(part)
-        return words
+    def trees_after(self, items: np.ndarray, expected: int) -> "_Words":
+        """A place to append the words of about `expected` trees."""
+        return _Words(expected)
+
+
+class _Words:
+    def __init__(self, expected: int) -> None:
+        self._words, self._end, self._expected = np.empty(0, np.int32), 0, expected
+
+    def append(self, part: np.ndarray) -> None:
+        end = self._end + len(part)
+        if end > len(self._words):
+            foreseen = min(self._expected * len(part) * 9 // 8, _SPARE_BYTES)
+            larger = np.empty(max(2 * end, foreseen), np.int32)
+            larger[: self._end], self._words = self._words[: self._end], larger
+        self._words[self._end : end], self._end = part, end
+
+    def finished(self) -> np.ndarray:
+        return self._words[: self._end]
 
 
 class OnDisk:
     def __init__(self, format: AnnFormat, path: str) -> None:
-        self._stride, self._path = format.stride, os.path.realpath(path)
+        self._stride, self._path, self._item_words = format.stride, os.path.realpath(path), 0
         self._begin()
 
     def _begin(self) -> None:
@@ -74,10 +84,17 @@ class OnDisk:
         self._file.truncate(size)
         return self._mapped(room * self._stride).reshape(room, self._stride)
 
-    def with_trees(self, items: np.ndarray, trees: Iterable[np.ndarray]) -> np.ndarray:
+    def trees_after(self, items: np.ndarray, expected: int) -> "OnDisk":
         self._file.truncate(self._file.seek(items.nbytes))
-        write_words(self._file, trees)
+        self._item_words = items.size
+        return self
+
+    def append(self, part: np.ndarray) -> None:
+        write_words(self._file, [part])
+
+    def finished(self) -> np.ndarray:
+        """The trees' words."""
         self._file.flush()
         os.fsync(self._file.fileno())
         self._finished = True
-        return self._mapped(self._file.tell() // 4)[items.size :]
+        return self._mapped(self._file.tell() // 4)[self._item_words :]

@@ -147,7 +147,7 @@ class AnnFile:
         format = self.format
         if format.metric == "hamming":
             bits = np.unpackbits(items[:, format.vector :].view(np.uint8), axis=1, bitorder="little")
-            return 2 * np.count_nonzero(items[:, 3]) <= len(items) and not bits[:, format.dim :].any()
+            return 2 * int(np.count_nonzero(items[:, 3])) <= len(items) and not bits[:, format.dim :].any()
         with np.errstate(all="ignore"):
             squares = np.square(format.values(items), dtype=np.float64).sum(axis=1)
             stated = items[:, format.offset or 1].view(np.float32).astype(np.float64)

@@ -1,16 +1,20 @@
 """Grows trees, each from a seed of its own, so that the number of threads changes nothing."""
 
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from itertools import count as counting
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from nearbound.methods.forest.nodes import Layout, strides_for
+from nearbound.methods.forest.bits import split_by_bit
+from nearbound.methods.forest.nodes import LANES, Layout, strides_for
+from nearbound.methods.forest.settings import MOST_TREES
 from nearbound.methods.forest.space import ByteRows, Points, Space
-from nearbound.methods.forest.splits import Splitter, split_by_bit, split_by_plane
+from nearbound.methods.forest.splits import Splitter, split_by_plane
 from nearbound.runtime.jit import frozen, inner, kernel
+from nearbound.runtime.lanes import Code, Pointer, Value, Variable, emitted
 from nearbound.runtime.threads import checkpoint, run_jobs
 from nearbound.stores.values import Rows
 
@@ -30,11 +34,22 @@ class _Tree(NamedTuple):
     layout: Layout
     all_rows: int  # what a root counts, gaps included
     order: np.ndarray  # int32: the rows, with those of each node together
-    spare: np.ndarray  # int32, as long
-    sides: np.ndarray  # uint8, as long
+    spare: np.ndarray  # int32, with room for two vectors more
+    sides: np.ndarray  # uint8, with room for one vector more
     pending: np.ndarray  # (room, 4) int64: a node's start and stop in `order`, its depth, and its parent's link to it
     counts: np.ndarray  # int64, indexed by _PENDING and _USED
     words: np.ndarray
+
+
+@emitted()
+def _separate(code: Code, rows: Pointer, sides: Pointer, second: Value, out: Pointer) -> None:
+    """List the rows of side 0 from out[0] on, and the others from out[second]. Each list spills up to a vector."""
+    ends = Variable(code.constant(0)), Variable(second)
+    with code.loop(0, rows.shape[0], LANES) as at:
+        some, own = (rows + at).load(LANES, rows.shape[0] - at), (sides + at).load(LANES)
+        for side, end in enumerate(ends):
+            (out + end.value).store(some.compress(own.equals(side)))
+            end.value += own.equals(side).mask().apply("ctpop")
 
 
 @inner
@@ -54,13 +69,12 @@ def _divide(splitter: Any, tree: Any, node: Any, rows: Any, depth: int) -> int:
     if not 0 < ones < len(rows):  # a search takes a plane with no normal to lie at the query, and visits both sides
         node[1 : layout.normal + layout.width] = 0
         return len(rows) // 2
-    zeros = ones = 0
-    for n in range(len(rows)):
-        row = rows[n]
-        rows[np.uint64(zeros)], tree.spare[np.uint64(ones)] = row, row
-        zeros, ones = zeros + 1 - sides[n], ones + sides[n]
-    for n in range(ones):
-        rows[np.uint64(zeros + n)] = tree.spare[n]
+    zeros = len(rows) - ones
+    _separate(rows, sides, zeros + LANES, tree.spare)
+    for n in range(zeros):
+        rows[n] = tree.spare[n]
+    for n in range(zeros, len(rows)):
+        rows[np.uint64(n)] = tree.spare[np.uint64(n + LANES)]
     return zeros
 
 
@@ -137,7 +151,7 @@ class Nursery:
         pending[0, 1] = count
         strides = (strides_for.py_func(layout, layout.leaf + more) for more in (0, 1))
         words = np.zeros((2 * count // layout.leaf + 1) * sum(strides) * layout.stride, np.int32)
-        scratch = np.empty(count + 1, np.int32), np.empty(count, np.uint8)
+        scratch = np.empty(count + 2 * LANES, np.int32), np.empty(count + LANES, np.uint8)
         tree = _Tree(
             layout, len(self.rows.data), self.members.astype(np.int32), *scratch, pending, np.array([1, 0]), words
         )
@@ -147,15 +161,30 @@ class Nursery:
                 tree = tree._replace(words=np.concatenate([np.zeros_like(tree.words), tree.words]))
         return tree.words[len(tree.words) - tree.counts[_USED] * layout.stride :]
 
-    def trees(self, wanted: int | None, threads: int) -> Iterator[tuple[int, np.ndarray]]:
-        """Each tree's root and words, numbered so that they can be stored one after another. None never ends."""
-        layout, end = self.layout, len(self.rows.data)
-        root_size = strides_for.py_func(layout, end)
-        for first in counting(0, 4 * threads) if wanted is None else range(0, wanted, 4 * threads):
-            numbers = range(first, first + 4 * threads)[: None if wanted is None else wanted - first]
-            for words in run_jobs(lambda n, numbers=numbers: self._tree(numbers[n]), len(numbers), threads):  # type: ignore[misc]
-                end += len(words) // layout.stride
-                if end > MOST_NODES - first - len(numbers):
-                    raise ValueError(f"These trees need more than {MOST_NODES:,} nodes. Build fewer.")
-                _renumber(layout, words, end)
-                yield end - root_size, frozen(words)
+    def grow(self, wanted: int | None, threads: int, keep: Callable[[np.ndarray], None]) -> np.ndarray:
+        """Hand each tree's words to `keep`, numbered so that they can be stored one after another. Returns the roots.
+
+        With no number `wanted`, there are enough trees once they have as many nodes as there are rows.
+        """
+        layout, rows, turn = self.layout, len(self.rows.data), threading.Lock()
+        ends, ready = [rows], {}
+
+        def is_done() -> bool:
+            return ends[-1] >= 2 * rows if wanted is None else len(ends) > wanted
+
+        def add_tree(first: int, job: int) -> None:
+            grown = self._tree(first + job)
+            with turn:  # whoever completes the next tree in order stores it, while the others go on growing
+                ready[first + job] = grown
+                while not is_done() and (words := ready.pop(len(ends) - 1, None)) is not None:
+                    ends.append(ends[-1] + len(words) // layout.stride)
+                    if ends[-1] + len(ends) > MOST_NODES:
+                        raise ValueError(f"These trees need more than {MOST_NODES:,} nodes. Build fewer.")
+                    _renumber(layout, words, ends[-1])
+                    keep(frozen(words))
+
+        while not is_done():
+            done = len(ends) - 1
+            jobs = 4 * threads if wanted is None else min(wanted - done, MOST_TREES)
+            run_jobs(partial(add_tree, done), jobs, threads, "Growing trees")
+        return np.array(ends[1:], np.int32) - np.int32(strides_for.py_func(layout, rows))

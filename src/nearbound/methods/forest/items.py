@@ -58,9 +58,8 @@ def _count_differences(code: Code, search: Any, items: Pointer, count: Value) ->
 
 @inner
 def _reported(geometry: int, distance: float) -> Any:
-    return np.float32(
-        math.sqrt(2 * distance) if geometry == DIRECTIONS else 0 - distance if geometry == PRODUCTS else distance
-    )
+    value = math.sqrt(2 * distance) if geometry == DIRECTIONS else 0 - distance if geometry == PRODUCTS else distance
+    return np.float64(np.float32(value))
 
 
 @inner

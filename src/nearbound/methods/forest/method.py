@@ -20,7 +20,6 @@ from nearbound.metrics.base import Geometry, Metric
 from nearbound.runtime.jit import aligned_zeros, frozen, inner, kernel
 from nearbound.runtime.lanes import prefetch_row
 from nearbound.runtime.prepared import prepared
-from nearbound.runtime.progress import report
 from nearbound.stores.product_frame import ProductFrame
 from nearbound.stores.values import Measure, Values, is_ordinary
 
@@ -120,13 +119,10 @@ class Forest(Method):
         # A split costs as much as four rows' codes to keep or to test, so leaves grow with the dimension.
         layout = Layout.compact(values.dim, leaf=min(max(values.dim // 2 & -16, 32), 128) - 2)
         nursery = Nursery(layout, space, rows, members, codes, seed, settings.split != "random", lifts, ~settled)
-        wanted, roots, parts = settings.trees or min(2 * values.dim, 32), [], []
-        for root, words in nursery.trees(wanted, threads):
-            roots.append(root)
-            parts.append(words)
-            report("Growing trees", len(roots), wanted)
+        parts: list[np.ndarray] = []
+        roots = nursery.grow(settings.trees or min(2 * values.dim, 32), threads, parts.append)
         words = np.concatenate(parts, out=aligned_zeros(sum(map(len, parts)), np.int32))
-        trees = Trees(layout, len(values), frozen(np.array(roots, np.int32)), frozen(words))
+        trees = Trees(layout, len(values), frozen(roots), frozen(words))
         return cls(values, metric, settings, trees, space, ByteRows.none(space) if own is None else codes)
 
     def at(self, effort: float, work: Work) -> "Forest":

@@ -1,4 +1,4 @@
-"""Chooses the plane or the bit that splits a node, and finds each row's side of it."""
+"""Chooses the plane that splits a node, and finds each row's side of it."""
 
 import math
 from typing import Any, NamedTuple
@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import types
 
-from nearbound.methods.forest.nodes import LANES, bit_at, margin, prefetch_words
+from nearbound.methods.forest.nodes import LANES, margin
 from nearbound.methods.forest.space import (
     AT_ONCE,
     DIRECTIONS,
+    MANHATTAN,
     PRODUCTS,
     ByteRows,
     Points,
@@ -21,14 +22,25 @@ from nearbound.methods.forest.space import (
     rounding,
 )
 from nearbound.runtime.jit import aligned_zeros, inner
-from nearbound.runtime.lanes import F32, I32, I64, Code, Pointer, Value, Variable, emitted, prefetch_row
+from nearbound.runtime.lanes import (
+    F32,
+    I8,
+    I32,
+    Code,
+    Pointer,
+    Value,
+    Variable,
+    emitted,
+    lane_totals,
+    prefetch_row,
+)
 
 _SAMPLE, _ROUNDS = 256, 5
 # Trees whose upper splits see few rows differ more, which helps long searches; those that see many help short ones.
 _UPPER_SAMPLES, _LOWER_LEAVES = (256, 32, 128, 16, 64), 8
 _BLOCK = 1024  # rows whose margins are bounded together
-_BIT_TRIES, _BIT_SAMPLE = 4, 32
 _WILD = 1e35  # sums of rows with a greater squared length could overflow
+_UNFIT, _COPY, _DISTINCT = range(3)
 _BASE, _NORMAL, _FIRST, _SECOND, _SPARE, _SUMS = range(6)
 _LIKELY = 1.5  # steps of a code; its error along a normal is a sum of many roundings, and this is five deviations
 
@@ -48,6 +60,7 @@ class Splitter(NamedTuple):
     vectors: np.ndarray  # float32, indexed by _BASE to _SUMS, which takes two
     margins: np.ndarray  # (2, _BLOCK) float32
     doubtful: np.ndarray  # (_BLOCK,) int32
+    tally: np.ndarray  # (2, 64) uint8, for splits by a bit
 
     @classmethod
     def empty(
@@ -64,10 +77,14 @@ class Splitter(NamedTuple):
         sample, vectors, margins = (
             aligned_zeros(shape, np.float32) for shape in ((_SAMPLE, width), (_SUMS + 2, width), (2, _BLOCK + AT_ONCE))
         )
-        picks, doubtful = np.zeros(_SAMPLE, np.int32), np.zeros(_BLOCK + 1, np.int32)
+        picks, doubtful, tally = (
+            np.zeros(_SAMPLE, np.int32),
+            np.zeros(_BLOCK + LANES, np.int32),
+            np.zeros((2, 64), "u1"),
+        )
         refining = _ROUNDS * refines, _UPPER_SAMPLES[tree % len(_UPPER_SAMPLES)]
         random = np.random.SeedSequence([seed, tree]).generate_state(1, np.uint64)
-        return cls(points, codes, lifts, shunned, *refining, random, picks, sample, vectors, margins, doubtful)
+        return cls(points, codes, lifts, shunned, *refining, random, picks, sample, vectors, margins, doubtful, tally)
 
 
 @inner
@@ -97,26 +114,28 @@ def _decode(code: Code, codes: Any, row: Value, base: Pointer, out: Pointer) -> 
 
 
 @inner
-def _read(splitter: Any, row: int, size: int) -> Any:
-    """Put a row in place `size` of the sample, relative to the first. Returns its squared length, or NaN if unfit."""
+def _read(splitter: Any, row: int, size: int) -> int:
+    """Put a row in place `size` of the sample, relative to the first. Returns _UNFIT, _COPY (of that) or _DISTINCT."""
     codes, base, out, dim = splitter.codes, splitter.vectors[_BASE], splitter.sample[size], splitter.points.rows.width
     if len(splitter.shunned) and splitter.shunned[row]:
-        return np.nan
+        return _UNFIT
     lift = splitter.lifts[row] if len(splitter.lifts) else np.float32(0)
-    square = _decode(codes, row, base, out) if size and len(codes.bytes) else np.float32(0)
-    if not (square and square > 100 * codes.terms[row, 1] ** 2):  # the code is too coarse for this node
-        place(splitter.points, row, False, out)
-        if len(splitter.lifts):
-            out[dim] = lift
-        if not product(out, out) < _WILD:
-            return np.nan
-        if not size:
-            mix(out, 1.0, out, 0.0, base)
-        mix(out, 1.0, base, -1.0, out)
-        square = product(out, out)
-    elif len(splitter.lifts):
-        out[dim] = lift - base[dim]
-    return square
+    if size and len(codes.bytes):
+        square, error = _decode(codes, row, base, out), codes.terms[row, 1]
+        spread = dim if splitter.points.space.geometry == MANHATTAN else 1  # its errors are sums, not lengths
+        if square < _WILD and square * spread > 100 * error * error:  # or else the code is too coarse for this node
+            if len(splitter.lifts):
+                out[dim] = lift - base[dim]
+            return _DISTINCT
+    place(splitter.points, row, False, out)
+    if len(splitter.lifts):
+        out[dim] = lift
+    if not product(out, out) < _WILD:
+        return _UNFIT
+    if not size:
+        mix(out, 1.0, out, 0.0, base)
+    mix(out, 1.0, base, -1.0, out)
+    return _DISTINCT if product(out, out) > 0 or not size else _COPY
 
 
 @inner
@@ -129,7 +148,7 @@ def _draw_sample(splitter: Any, rows: Any, wanted: int) -> int:
         picks[other] = rows[start + draw(splitter.random, ((n + 1) * stretch >> 16) - start)]
     for n in range(wanted):
         prefetch_row(splitter.codes.bytes, picks[min(n + 4, wanted - 1)])
-        size += _read(splitter, picks[n], size) < _WILD
+        size += _read(splitter, picks[n], size) != _UNFIT
     return size
 
 
@@ -138,23 +157,46 @@ def _draw_unequal(splitter: Any, rows: Any) -> int:
     """Two rows that differ, even where nearly all are copies of one. Returns how many were found."""
     start, size = draw(splitter.random, len(rows)), 0
     for n in range(len(rows)):
-        square = _read(splitter, rows[(start + n) % len(rows)], size)
-        size += square < _WILD and (square > 0 or not size)
+        size += _read(splitter, rows[(start + n) % len(rows)], size) == _DISTINCT
         if size == 2:
             break
     return size
 
 
 @emitted(types.int64)
-def _assign(code: Code, row: Pointer, normal: Pointer, cut: Value, sums: Pointer) -> Value:
-    """Add the row to the sum of its side, and return that side."""
-    total = Variable(code.constant(0, F32, LANES))
-    with code.loop(0, row.shape[0], LANES) as at:
-        total.value = (row + at).load(LANES).times_plus((normal + at).load(LANES), total.value)
-    side = (total.value.fold() > cut.to(F32)).to(I64)
-    with code.loop(0, row.shape[0], LANES) as at:
-        (sums.row(side) + at).store((sums.row(side) + at).load(LANES) + (row + at).load(LANES))
-    return side
+def _sum_sides(code: Code, sample: Pointer, count: Value, normal: Pointer, cut: Value, sums: Pointer) -> Value:
+    """Sum the first `count` rows on each side of a plane, and return how many are on side 1.
+
+    It takes two passes, so that no sum waits for a row's side.
+    """
+    width, ones, zero = sample.shape[1], Variable(code.constant(0)), code.constant(0, F32, LANES)
+    weights = [code.scratch(F32, _SAMPLE) for _ in range(2)]  # 1 for each row on that side
+
+    def rows_from(first: Value) -> list[Pointer]:
+        return [sample.row((first + n).at_most(count - 1)) for n in range(AT_ONCE)]
+
+    with code.loop(0, count, AT_ONCE) as first:
+        rows, totals = rows_from(first), [Variable(zero) for _ in range(AT_ONCE)]
+        with code.loop(0, width, LANES) as at:
+            for row, total in zip(rows, totals, strict=True):
+                total.value = (row + at).load(LANES).times_plus((normal + at).load(LANES), total.value)
+        present = code.counting(I32, AT_ONCE) < (count - first).to(I32)
+        above = (lane_totals([total.value for total in totals]) > cut.to(F32)) & present
+        (weights[0] + first).store((above ^ present).to(F32))
+        (weights[1] + first).store(above.to(F32))
+        ones.value += above.mask().apply("ctpop")
+    with code.loop(0, 2 * width, LANES) as at:
+        (sums + at).store(zero)
+    with code.loop(0, count, AT_ONCE) as first:
+        rows, factors = rows_from(first), [[own[first + n] for n in range(AT_ONCE)] for own in weights]
+        with code.loop(0, width, LANES) as at:
+            values = [(row + at).load(LANES) for row in rows]
+            for side, own in enumerate(factors):
+                halves = [zero, zero]
+                for n, value in enumerate(values):
+                    halves[n % 2] = value.times_plus(own[n], halves[n % 2])
+                (sums.row(side) + at).store((sums.row(side) + at).load(LANES) + (halves[0] + halves[1]))
+    return ones.value
 
 
 @inner
@@ -167,9 +209,7 @@ def _two_means(splitter: Any, size: int, rounds: int) -> None:
     for halvings in range(rounds - 2, -2, -1):
         mix(first, 1.0, second, -1.0, normal)
         cut, seen = (product(normal, first) + product(normal, second)) / 2, max(size >> max(halvings, 0), min(size, 32))
-        sums[:], ones = 0, 0
-        for n in range(seen):
-            ones += _assign(sample[n], normal, cut, sums)
+        ones = _sum_sides(sample, seen, normal, cut, sums)
         if not 0 < ones < seen:
             break
         mix(sums[1], 1 / ones, sums[1], 0.0, first)
@@ -200,6 +240,20 @@ def _put_plane(splitter: Any, layout: Any, node: Any) -> Any:
     return offset
 
 
+@emitted(types.int64)
+def _settle(code: Code, margins: Pointer, count: Value, cut: Value, sides: Pointer, doubtful: Pointer) -> Value:
+    """Write the side of each row whose interval is clear of the cut. Lists the others, and returns how many."""
+    unsure = Variable(code.constant(0))
+    with code.loop(0, count, LANES) as at:
+        zeros, ones = (margins.row(0) + at).load(LANES) > cut, (margins.row(1) + at).load(LANES) < cut
+        places = code.counting(I32, LANES) + at.to(I32)
+        in_doubt = ((zeros | ones) ^ 1) & (places < count.to(I32))
+        (sides + at).store(ones.to(I8))
+        (doubtful + unsure.value).store(places.compress(in_doubt))
+        unsure.value += in_doubt.mask().apply("ctpop")
+    return unsure.value
+
+
 @inner
 def _sides_of_plane(splitter: Any, layout: Any, node: Any, offset: float, rows: Any, sides: Any) -> None:
     points, codes, lifts, margins = splitter.points, splitter.codes, splitter.lifts, splitter.margins
@@ -211,15 +265,15 @@ def _sides_of_plane(splitter: Any, layout: Any, node: Any, offset: float, rows: 
     )
     slack = 1.001, _LIKELY, 0.0, 2 * rounding(len(normal)) * (abs(offset) + reach)
     for start in range(0, len(rows), _BLOCK):
-        block, own, unsure = rows[start : start + _BLOCK], sides[start:], 0
+        block, own = rows[start : start + _BLOCK], sides[start:]
         if len(codes.bytes):
             bound_products(codes, block, len(block), normal, slack, margins)
         else:
             margins[:] = np.nan
-        for n in range(len(block)):
-            cut = at_centre + lift * lifts[block[n]] if len(lifts) else at_centre
-            own[n], doubtful[unsure] = margins[1, n] < cut, n
-            unsure += not ((margins[1, n] < cut) | (margins[0, n] > cut))
+        for n in range(len(block) if len(lifts) else 0):
+            margins[0, n] -= lift * lifts[block[n]]
+            margins[1, n] -= lift * lifts[block[n]]
+        unsure = _settle(margins, len(block), at_centre, own, doubtful)
         for n in range(-4, unsure if unsure else -4):
             prefetch_row(points.rows.data, block[doubtful[min(n + 4, unsure - 1)]])
             if n >= 0:
@@ -241,25 +295,4 @@ def split_by_plane(splitter: Any, layout: Any, node: Any, rows: Any, last_try: b
         return False
     _two_means(splitter, size, 0 if last_try else splitter.rounds)
     _sides_of_plane(splitter, layout, node, _put_plane(splitter, layout, node), rows, sides)
-    return True
-
-
-@inner
-def split_by_bit(splitter: Any, layout: Any, node: Any, rows: Any, last_try: bool, sides: Any) -> bool:
-    """Like `split_by_plane`, with the most even of a few bits, or on the last try any in which two rows differ."""
-    data, dim, best, position = splitter.points.rows.data, splitter.points.rows.width, -1, 0
-    step, start = 1 if last_try else -(-len(rows) // _BIT_SAMPLE), draw(splitter.random, dim)
-    for attempt in range(dim if last_try else _BIT_TRIES if len(rows) > _BIT_SAMPLE else 1):
-        tried = ((start + attempt) % dim if last_try else draw(splitter.random, dim)) ^ 63
-        ones = seen = 0
-        for n in range(0, len(rows), step):
-            ones, seen = ones + bit_at(data, rows[n] * data.shape[1], tried), seen + 1
-        if min(ones, seen - ones) > best:
-            best, position = min(ones, seen - ones), tried
-        if last_try and best:
-            break
-    node[layout.normal] = position
-    for n in range(len(rows)):
-        prefetch_words(data, rows[min(n + 16, len(rows) - 1)] * data.shape[1] + position // 8, 1)
-        sides[n] = bit_at(data, rows[n] * data.shape[1], position)
     return True
