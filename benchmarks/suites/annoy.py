@@ -4,7 +4,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property, lru_cache, partial
+from functools import cache, cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -44,10 +44,11 @@ class Case:
         return str(Path(self.folder.name, f"{side}.ann"))
 
     def build(self, kind: Any, rows: np.ndarray, trees: int) -> tuple[Any, float, float]:
-        """The index, and the seconds to add and to build. Making the lists is not timed."""
+        """The index, and the seconds to add and to build. Making and freeing the lists is not timed."""
         index, adding = kind(rows.shape[1], self.metric), 0.0
         for first in range(0, len(rows), 200):
-            lists, start = rows[first : first + 200].tolist(), time.perf_counter()
+            lists = rows[first : first + 200].tolist()
+            start = time.perf_counter()
             for item, vector in enumerate(lists, first):
                 index.add_item(item, vector)
             adding += time.perf_counter() - start
@@ -90,11 +91,13 @@ def _narrow(name: str) -> Case:
             return -(2 * some - 1) @ (2 * rows - 1).T
         return -some @ (sets.unit(rows) if metric == "angular" else rows).T
 
-    kth = np.concatenate([np.partition(distances(some, wide), K - 1)[:, K - 1] for some in np.split(queries, 10)])
+    @cache
+    def kth() -> np.ndarray:
+        return np.concatenate([np.partition(distances(some, wide), K - 1)[:, K - 1] for some in np.split(queries, 10)])
 
     def recall(ids: list[np.ndarray]) -> float:
         found = [distances(query[None], wide[rows])[0] for query, rows in zip(queries, ids, strict=True)]
-        return float(np.mean([(own <= limit + 1e-9).sum() for own, limit in zip(found, kth, strict=True)]) / K)
+        return float(np.mean([(own <= limit + 1e-9).sum() for own, limit in zip(found, kth(), strict=True)]) / K)
 
     return Case(base, queries, metric, recall)
 
@@ -117,9 +120,18 @@ def building(data: Any) -> Iterator[Figure]:
     yield Figure("add and build", "s", adding + growing, {PEER: theirs[0] + theirs[1]}, least=2, note=note)
 
 
+def small(data: Any) -> Iterator[Figure]:
+    """The same with the first 5,000 items and 10 trees, as the best of five."""
+    case = case_of(data)
+    builds = {side: partial(case.build, kind, case.base[:5000], 10) for side, kind in kinds().items()}
+    seconds = {side: 1000 * min(sum(build()[1:]) for _ in range(5)) for side, build in builds.items()}
+    yield Figure("add and build", "ms", seconds.pop(US), seconds, least=2)
+
+
 def queries(data: Any) -> Iterator[Figure]:
     """One list a call for 10 neighbours, on one thread, each side on the file of 50 trees that it saved and loaded.
-    The 1,000 queries run once before the timing, so the drop-in has made its codes; "no codes" forbids them."""
+    The 1,000 queries run once before the timing, so the drop-in has made its codes. "Just loaded" is their first run
+    after a plain `load`, making the codes included, and "no codes" forbids them."""
     case = case_of(data)
     lists, indexes = case.queries.tolist(), {side: case.loaded(side) for side in kinds()}
 
@@ -146,6 +158,11 @@ def queries(data: Any) -> Iterator[Figure]:
         yield Figure(
             f"search_k {search_k:,}", "% missed", 100 * (1 - ours), {PEER: 100 * (1 - theirs)}, most=1, note=note
         )
+    fresh = {side: kind(case.base.shape[1], case.metric) for side, kind in kinds().items()}
+    for side, index in fresh.items():
+        index.load(case.path(side))
+    early = {side: timed(partial(search, index, COMPARED[1]))[0] / len(lists) * 1e6 for side, index in fresh.items()}
+    yield Figure(f"search_k {COMPARED[1]:,}, just loaded", "µs a query", early.pop(US), early)
     bare = AnnoyIndex(case.base.shape[1], case.metric)
     bare.max_code_bytes = 0
     bare.load(case.path(US))
@@ -162,6 +179,7 @@ def narrow(name: str) -> Iterator[Figure]:
 
 ROWS = {
     "dropin-build": Row("Building", building),
+    "dropin-small": Row("Small builds", small, ("wordnet", "angular-32", "manhattan-64", "hamming-256")),
     "dropin-query": Row("Queries", queries),
     "dropin-narrow": Row("Short vectors", narrow, ("angular-32", "dot-64", "manhattan-64", "hamming-256")),
 }
