@@ -8,7 +8,7 @@ from matplotlib.path import Path
 from oracle import Truth, assert_identical
 from samples import embeddings, sample
 
-from nearbound import Index, load
+from nearbound import Index, build, load
 from nearbound.methods.forest.cells import cells
 
 
@@ -59,6 +59,11 @@ def test_its_settings_outlast_saving_and_changes(tmp_path):
             change(), other.search(rows[0])
             trees = forest_of(other).trees
             assert (trees.rows, len(trees.roots), other.describe()["split"]) == (8000, 5, "random")
+
+
+def test_a_build_into_a_file_takes_its_settings(tmp_path):
+    index = build(embeddings(900, 8), tmp_path / "a", recall=0.9, method="forest", trees=3, split="random")
+    assert len(forest_of(index).trees.roots) == 3 and index.describe()["split"] == "random"
 
 
 @pytest.mark.parametrize(

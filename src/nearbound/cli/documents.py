@@ -50,7 +50,9 @@ def empty_index(measure: Measure, weighing: Weighing) -> Any:
 
 def require_plain(measure: Measure) -> None:
     if replace(measure, metric=None, p=None, threads=None) not in (Measure(), Measure(recall=1)):
-        raise ValueError("--scale, --recall and --method are for vectors. Texts are always searched exactly.")
+        raise ValueError(
+            "--scale, --recall, --method, --trees and --split are for vectors. Texts are always searched exactly."
+        )
 
 
 def agree(index: Any, path: Path, measure: Measure, weighing: Weighing) -> None:

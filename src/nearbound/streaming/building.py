@@ -94,6 +94,8 @@ def build(
     threads: int | None = None,
     seed: int = 0,
     p: float | None = None,
+    trees: int | None = None,
+    split: str | None = None,
     columns: str | Sequence[str] = (),
     id_column: str | None = None,
     exclude: str | Sequence[str] = (),
@@ -112,7 +114,7 @@ def build(
 
     The other arguments are those of `Index`.
     """
-    empty = Index(None, metric, None, None, recall, method, dtype, threads, seed, p=p)
+    empty = Index(None, metric, None, None, recall, method, dtype, threads, seed, p=p, trees=trees, split=split)
     choice, path, memory = (
         Choice(column_names(columns), column_names(exclude), id_column),
         Path(path),
