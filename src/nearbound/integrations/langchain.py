@@ -162,7 +162,7 @@ class NearboundVectorStore(VectorStore):
             ids = self._search(embedding, max(fetch_k, k), filter, **options).ids
             vectors, table = self.index.get(ids)
         picks = maximal_marginal_relevance(np.asarray(embedding), vectors.tolist(), lambda_mult, k)
-        return _documents(ids[picks], table.take(picks)) if picks else []
+        return _documents(ids[picks], table.take(picks)) if picks and table is not None else []
 
     def max_marginal_relevance_search(
         self, query: str, k: int = 4, fetch_k: int = 20, lambda_mult: float = 0.5, **options: Any

@@ -41,6 +41,8 @@ class _Search:
     n_jobs: Any
     p: Any
     recall: float
+    _fit_X: Any
+    _options: dict[str, Any] | None
 
     def _measure(self) -> dict[str, Any] | None:
         """The metric as `Index` takes it, or None."""

@@ -32,8 +32,8 @@ def _plain(cell: Any) -> Any:
         return cell or None
     if str(cell) in ("None", "nan", "inf", "-inf", "<NA>", "NaT"):
         return None
-    if isinstance(cell, float | np.floating):
-        return int(cell) if float(cell).is_integer() and abs(cell) < 2**53 else cell  # a gap turns integers into floats
+    if isinstance(cell, float | np.floating):  # a gap turns a column of integers into floats
+        return int(number) if (number := float(cell)).is_integer() and abs(number) < 2**53 else number
     return cell if isinstance(cell, int | np.integer) else str(cell)
 
 
