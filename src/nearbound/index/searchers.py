@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from nearbound.index.lazy import lazy
 from nearbound.methods import batches
 from nearbound.methods.base import Method
 from nearbound.methods.batches import Found
@@ -192,11 +193,6 @@ class MostRows:
         return (rows[:k], distances[:k]) if len(rows) >= k else None
 
 
-def _for_far_rows(recall: float) -> float:
-    """The rows that a filter leaves can be the farthest of those found, which are missed most."""
-    return 1 - (1 - recall) / 2
-
-
 class SomeRows:
     """Starts with an exact search of the rows where they lie, and prepares more once searches have cost as much.
 
@@ -237,21 +233,33 @@ class SomeRows:
 
     def nearest(self, queries: Values, k: int, recall: float, threads: int) -> Found:
         recall = 1.0 if _steady.get() else recall
+        if self._rent < self._price < math.inf and (wider := self._among_all(k, recall, len(queries))):
+            self._charge(len(queries), k, recall)
+            return wider.nearest(queries, k, recall, threads)
         searcher = self._ready(len(queries), k, recall, threads)
-        if recall < 1 and not self._eager and (wider := self._among_all(searcher, k, recall, len(queries))):
-            return wider.nearest(queries, k, _for_far_rows(recall), threads)
-        return searcher.nearest(queries, k, recall, threads)
+        return (self._among_all(k, recall, len(queries)) or searcher).nearest(queries, k, recall, threads)
 
-    def _among_all(self, searcher: Searcher, k: int, recall: float, queries: int) -> MostRows | None:
-        """Until the rows have their own calibration, finding more among all rows can beat an exact search of them."""
-        whole, planner = self._whole, searcher.planner
-        if 3 * self.count < whole.count or queries < 32 or planner.choose(k, recall, queries) is not planner.exact:
+    @lazy
+    def _wider(self) -> MostRows | None:
+        """A search of all rows that drops the others, if ours are many and lie evenly among them."""
+        whole, order = self._whole, self._whole.planner.locality()
+        if order is None or self._eager or 3 * self.count < whole.count:
             return None
         allowed = np.zeros(len(whole.values), bool)
         allowed[self._rows] = True
-        wider = MostRows(whole, allowed.take, whole.count - self.count, rescue=lambda: searcher)
-        method = whole.planner.choose(wider._widened(k), _for_far_rows(recall), queries)
-        return wider if 2 * method.time_for(queries) < planner.exact.time_for(queries) else None
+        shares = allowed[order[: len(order) & -64]].reshape(-1, 64).mean(axis=1)
+        if not len(shares) or shares.var() > 1.5 / 64 * shares.mean() * (1 - shares.mean()):  # beyond chance
+            return None
+        searcher = self._searcher  # a closure over `self` would be a cycle, and delay freeing the codes
+        return MostRows(whole, allowed.take, whole.count - self.count, rescue=lambda: searcher)
+
+    def _among_all(self, k: int, recall: float, queries: int) -> MostRows | None:
+        """Until the rows have their own calibration, finding more among all rows can beat an exact search of them."""
+        planner = self._searcher.planner
+        if recall == 1 or queries < 32 or planner.choose(k, recall, queries) is not planner.exact or not self._wider:
+            return None
+        method = self._whole.planner.choose(self._wider._widened(k), recall, queries)
+        return self._wider if 1.5 * method.time_for(queries) < planner.exact.time_for(queries) else None
 
     def within(self, queries: Values, radius: float, recall: float, threads: int) -> list[Found]:
         return self._ready(len(queries), min(10, self.count), recall, threads).within(queries, radius, recall, threads)
