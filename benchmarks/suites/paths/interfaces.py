@@ -23,6 +23,7 @@ import nearbound
 
 from ...measure import US, Sides
 from ...results import Figure
+from ...sources import CACHE
 from .. import adapters, annoy, server
 from . import peers
 from .harness import DIM, THREADS, TINY, Input, Job, K, at_three_sizes
@@ -111,7 +112,8 @@ index."""
         yield from at_three_sizes({"`serve`": Job(sides)})
 
 
-# Each command, and the shortest script that does its job with a peer.
+_BYTECODE = CACHE / "bytecode"
+# Each command, and a short script that does its job with a peer.
 _FAISS = "import faiss, numpy as np; rows = np.load('rows.npy'); faiss.normalize_L2(rows); "
 _CHANGE = "import faiss, numpy as np; index = faiss.read_index('faiss'); {}; faiss.write_index(index, 'out')"
 _COMMANDS = {
@@ -168,7 +170,9 @@ def _write_files(folder: Path, count: int) -> None:
 def _command(line: str, data: Input) -> Sides:
     _write_files(data.folder, data.count)
 
-    def run(*arguments: str, environment: dict | None = None) -> tuple[float, float]:
+    def run(*arguments: str, **variables: str) -> tuple[float, float]:
+        # As after an ordinary install, both sides get Python's bytecode from a cache.
+        environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(_BYTECODE), **variables}
         shutil.copy(data.folder / "saved.nearbound", data.folder / "changed.nearbound")
         (data.folder / "out.nearbound").unlink(missing_ok=True)
         quiet, start = subprocess.DEVNULL, time.perf_counter()
@@ -178,16 +182,16 @@ def _command(line: str, data: Input) -> Sides:
         return time.perf_counter() - start, int((data.folder / "peak").read_text()) * 1024 / 1e6
 
     sides: dict[str, Callable] = {US: partial(run, "-m", "nearbound", *line.split())}
-    if data.count == TINY:
-        sides[US]()  # compiles
     if peer := _COMMANDS[line]:
-        alone = os.environ | {"OPENBLAS_NUM_THREADS": "1"} if peer[0] == "implicit" else None  # as its docs ask
-        sides[peer[0]] = partial(run, "-c", peer[1], environment=alone)
+        alone = {"OPENBLAS_NUM_THREADS": "1"} if peer[0] == "implicit" else {}  # as its docs ask
+        sides[peer[0]] = partial(run, "-c", peer[1], **alone)
+    for side in sides.values() if data.count == TINY else ():
+        side()  # fills the caches
     return sides
 
 
 def commands(_: str) -> Iterator[Figure]:
-    """Whole processes, each run once with its kernels cached, beside the shortest script that does the job with a \
+    """Whole processes, each run once with kernels and bytecode cached, beside a short script that does the job with a \
 peer. Memory is the whole process's, from GNU `time`."""
     jobs = {
         f"`{line.split()[0]}`": Job(partial(_command, line), 2 if "similar" in line else 1, 4000) for line in _COMMANDS
