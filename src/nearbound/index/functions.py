@@ -140,7 +140,8 @@ def search(
             return index.search(asked, k)
         choose = _sparse_method if _is_sparse(given, matrix) else _dense_method
         found = batches.nearest(*choose(asked, matrix, measure, k, threads), k, threads)
-    return Neighbors(*found, measure) if given.ndim == 2 else Neighbors(found[0][0], found[1][0], measure)
+    rows, distances = found
+    return Neighbors(rows, distances, measure) if given.ndim == 2 else Neighbors(rows[0], distances[0], measure)
 
 
 def similar(

@@ -14,7 +14,7 @@ from nearbound.methods.batches import nearest
 from nearbound.methods.calibration import Curve, measure_curve, read_curves
 from nearbound.methods.forest.settings import DEFAULT_FOREST, ForestSettings
 from nearbound.methods.plain import PlainScan
-from nearbound.methods.tree.rent import SURE_DIMENSIONS, tree_price
+from nearbound.methods.tree.rent import tree_is_sure
 from nearbound.metrics.base import Geometry, Metric
 from nearbound.runtime.progress import report, reporting
 from nearbound.stores.values import Values
@@ -166,7 +166,7 @@ def hold_out(candidates: np.ndarray, fingerprints: np.ndarray) -> tuple[np.ndarr
 
 
 def _suits_a_tree(values: Values, metric: Metric) -> bool:
-    return values.dim <= SURE_DIMENSIONS and tree_price(PlainScan(values, metric)) < math.inf
+    return tree_is_sure(PlainScan(values, metric), may_be_saved=not _job.get()[1])
 
 
 def _build_exact(values: Values, metric: Metric, method: str, threads: int, seed: int, thorough: bool) -> Planner:

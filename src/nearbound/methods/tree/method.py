@@ -172,6 +172,7 @@ class Tree(Method):
             points /= lengths[:, None]
         sample, norm = points[:: -(-len(points) // 64)], _NORMS[geometry]
         spread = float(np.sort(abs(sample - sample[0]).max(axis=1))[len(sample) // 2])
+        spread = max(spread, 1e-7) if directions else spread  # or the margin could overflow a key
         unit = (spread if spread > 1e-100 else 1.0) ** (-2 if norm == _SQUARES else -1)  # keeps keys near 1
         margin = 1e-36 + unit * (1e-13 if directions else 1e-300)
         costing = Costing(norm, directions, unit / 2 if norm == _SQUARES else unit, margin)

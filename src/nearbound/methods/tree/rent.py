@@ -25,6 +25,16 @@ def tree_price(plain: Any) -> float:
     return (2e5 + plain.count * (3 * math.log2(plain.count) + 2 * values.dim)) * max(1, values.dim / 8) ** 2
 
 
+def tree_is_sure(plain: PlainScan, may_be_saved: bool) -> bool:
+    """Whether a tree will come and win, also after a save and a load, so that nothing else need be built."""
+    values = plain.values
+    if values.dim > SURE_DIMENSIONS or tree_price(plain) == math.inf:
+        return False
+    if may_be_saved and plain.count * values.dim > _MOST_MAPPED:
+        return False
+    return plain.metric.geometry is not Geometry.DIRECTIONS or bool(values.array.any(axis=1).all())
+
+
 class TreeOption:
     """A tree gives the same answers as the scan, so nothing but speed depends on when it comes."""
 
@@ -50,12 +60,12 @@ class TreeOption:
 
             self._due = math.inf  # other threads go on scanning meanwhile
             try:
-                self._tree = Tree.build(self._plain, threads)
+                grown = Tree.build(self._plain, threads)
             except MemoryError:  # the scan needs none
                 return scan
             except BaseException:
                 self._due = 0
                 raise
-            if self._tree and self._tree.time_for(1) >= scan.time_for(1):
-                self._tree = None
+            if grown and grown.time_for(1) < scan.time_for(1):
+                self._tree = grown
         return self._tree if self._tree and self._tree.time_for(queries) < scan.time_for(queries) else scan
