@@ -17,7 +17,7 @@ def main() -> None:
 
     peers = list(CONTENDERS)[1:]
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__, parents=[early])
-    parser.add_argument("suite", nargs="?", choices=[*run.SUITES, "data", "report"], help="default: all suites")
+    parser.add_argument("suite", nargs="?", choices=[*run.SUITES, "data", "report"], help="default: all but scale")
     parser.add_argument("--sets", nargs="+", metavar="SET", help=f"default: {' '.join(STANDARD)}, or a row's own")
     parser.add_argument("--only", nargs="+", metavar="ROW", help="rows, as the docs' tables name them")
     parser.add_argument("--peers", nargs="*", choices=peers, default=peers, help="approximate peers; default: all")

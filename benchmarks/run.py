@@ -76,7 +76,7 @@ def main(options: Namespace, instructions: str) -> None:
     wrong = sum(
         run_set(suite, name, keys, options, instructions)
         for suite in SUITES
-        if options.suite in (None, suite)
+        if options.suite == suite or not (options.suite or suite == "scale")  # which needs 35 GB of disk
         for name, keys in plan(suite, options).items()
     )
     if options.suite in SUITES[3:] and not options.dry:

@@ -84,7 +84,8 @@ class Searched:
         Queries that are `stored` vectors have been through the index's reducer already.
         """
         measure = self._measure
-        if self._data and self._data.metadata is None:  # a one-off search prepares only what its queries repay
+        is_free = measure.recall in (None, 1) or measure.method in (None, "auto")
+        if self._data and self._data.metadata is None and is_free:  # a one-off search prepares only what it repays
             options: dict[str, Any] = {"p": measure.p, "recall": measure.recall or 1.0, "threads": measure.threads}
             return nearbound.search(queries, self._data.values, self._k, measure.metric or "cosine", **options), None
         index = getattr(self.index, "reduced", self.index) if stored else self.index

@@ -119,6 +119,8 @@ def _settled(state: Snapshot, segments: list[Segment], new: tuple | None, thread
     start = _first_due(parts, new_rows, state.row_length)
     due = parts[start:] + ([new] if new else [])
     merged = [(None if start else _on_disk(state, due, threads)) or _unbuilt(state, due)] if due else []
+    if start and merged and merged[0].count < planner.FEWEST_ENCODED_ROWS and not state.is_sparse:
+        merged = [replace(merged[0], built=True)]  # too few rows for anything but their values
     return replace(state, segments=(*parts[:start], *merged), overdue=True, changed=changed)
 
 

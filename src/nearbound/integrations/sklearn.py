@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from nearbound.index.functions import search, similar
 from nearbound.index.index import Index, drop_own
+from nearbound.methods.planner import one_job
 from nearbound.methods.tree.rent import SURE_DIMENSIONS
 from nearbound.runtime.threads import run_slices, thread_count
 
@@ -84,11 +85,12 @@ class _Search:
         jobs = self.n_jobs or -1
         return jobs if jobs > 0 else max(1, thread_count(None) + 1 + jobs)
 
+    def _new_index(self) -> Index:
+        return Index(self._fit_X, recall=self.recall, threads=self._threads(), **self._options or {})
+
     def _index(self) -> Index:
         if "index" not in self._built:
-            self._built["index"] = Index(
-                self._fit_X, recall=self.recall, threads=self._threads(), **self._options or {}
-            )
+            self._built["index"] = self._new_index()
         return self._built["index"]
 
     def _queries(self, X: Any) -> Any:
@@ -178,7 +180,12 @@ class NearestNeighbors(_Search, neighbors.NearestNeighbors):
             size = min(max(-(-len(queries) // self._threads()), 256), 2**15)
             owners, rows, distances = zip(*run_slices(match, len(queries), size, self._threads()), strict=True)
             return np.concatenate(owners), np.concatenate(rows), np.concatenate(distances)
-        found = self._index().within(queries, radius)
+        if self._index_pays(queries.shape[0]):
+            index = self._index()
+        else:
+            with one_job(queries.shape[0], 10):
+                index = self._new_index()
+        found = index.within(queries, radius)
         rows, distances = map(np.concatenate, zip(*found, strict=True))
         return np.repeat(np.arange(len(found)), [len(line.ids) for line in found]), rows, distances
 

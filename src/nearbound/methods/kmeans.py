@@ -121,7 +121,7 @@ def fit_centres(
         sizes[:] = np.bincount(labels, minlength=count)
         moved = means(values, picks, labels, weights, sizes, threads)
         if left > 1:
-            _reseed(moved, sizes)
+            reseed(moved, sizes)
         return moved, False
 
     return lloyd(label, move, centres, rounds)[0][sizes > 0]
@@ -150,7 +150,7 @@ def means(
     return sums / np.maximum(sizes, 1)[:, None]
 
 
-def _reseed(centres: np.ndarray, sizes: np.ndarray) -> None:
+def reseed(centres: np.ndarray, sizes: np.ndarray) -> None:
     """Move the centres of nearly empty clusters beside the largest ones, which they then split."""
     by_size = np.argsort(sizes, kind="stable")
     starved = by_size[: min(np.count_nonzero(sizes <= sizes.mean() / 8), len(sizes) // 2)]

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 EXACT_METHODS = ("scan", "plain")
 METHODS = ("auto", *EXACT_METHODS, "partitions", "graph", "forest")
-_FEWEST_ENCODED = 2**15  # values; fewer are searched faster without codes
+FEWEST_ENCODED_ROWS, _FEWEST_ENCODED = 256, 2**15  # rows and values; fewer are searched faster without codes
 _FEWEST_APPROXIMATED = 4096  # rows; fewer are too few to calibrate on, and an exact search of them is quick
 MOST_SAMPLES = 2000
 # The few neighbours that lie in far lists are the edges that a walk most needs.
@@ -52,7 +52,7 @@ def _samples_for(k: int) -> int:
     return min(max(60_000 // k, 150), MOST_SAMPLES)
 
 
-_CALIBRATED = {k: _samples_for(k) for k in (1, 10, 100, 1000)}
+CALIBRATED = {k: _samples_for(k) for k in (1, 10, 100, 1000)}
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,7 @@ class Planner:
         return replace(self, curves=curves, caution=1.0)
 
     def _ks(self) -> list[int]:
-        return [k for k in _CALIBRATED if k <= max(10, self.exact.count // 16)]
+        return [k for k in CALIBRATED if k <= max(10, self.exact.count // 16)]
 
     def _wanted_ks(self) -> list[int]:
         only_k = _job.get()[1]
@@ -170,7 +170,7 @@ def _suits_a_tree(values: Values, metric: Metric) -> bool:
 
 
 def _build_exact(values: Values, metric: Metric, method: str, threads: int, seed: int, thorough: bool) -> Planner:
-    pays = len(values) >= 256 and len(values) * (values.dim + 24) >= _FEWEST_ENCODED
+    pays = len(values) >= FEWEST_ENCODED_ROWS and len(values) * (values.dim + 24) >= _FEWEST_ENCODED
     if metric.geometry is None or method == "plain" or (method != "scan" and not pays):
         return Planner(PlainScan(values, metric), forced=method == "plain")
     from nearbound.methods.scan import Scan

@@ -28,7 +28,7 @@ from numba.extending import overload
 
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 _INNER_OPTIONS = {**_OPTIONS, "no_cpython_wrapper": True, "forceinline": True}
-_CORE_PACKAGES = ("runtime", "metrics", "transforms", "stores", "methods")
+_WITHOUT_KERNELS = {"__pycache__", "cli", "distributed", "index", "integrations", "report", "server"}
 _STALE_SECONDS = 7 * 24 * 3600
 
 # Choices made at run time that change the emitted code, and so belong in the cache key.
@@ -36,21 +36,13 @@ code_choices: dict[str, str] = {}
 
 
 @cache
-def _digest_of(folder: Path) -> bytes:
-    return sha256(b"".join(path.read_bytes() for path in sorted(folder.glob("*.py")))).digest()
-
-
-@cache
-def _source_digest(own: Path) -> str:
-    """Numba misses edits to a callee in another file, so the cache is keyed by all sources that a kernel may call.
-
-    Those are the core's, and the ones in the kernel's `own` folder.
-    """
-    root = Path(__file__).parent.parent
+def _source_digest() -> str:
+    """Numba misses edits to a callee in another file, so the cache is keyed by every source that a kernel can reach."""
     digest = sha256(repr((numba.config.BOUNDSCHECK, numba.__version__)).encode())
-    digest.update((root / "collectors.py").read_bytes())
-    for folder in [root / name for name in _CORE_PACKAGES] + [own] * (own != root):
-        digest.update(_digest_of(folder))
+    for folder, inner_folders, names in os.walk(Path(__file__).parent.parent):
+        inner_folders[:] = sorted(set(inner_folders) - _WITHOUT_KERNELS)
+        for name in sorted(name for name in names if name.endswith(".py")):
+            digest.update(Path(folder, name).read_bytes())
     return "kernels-" + digest.hexdigest()[:16]
 
 
@@ -81,7 +73,7 @@ class _KernelCache(caching.FunctionCache):
         return key
 
     def _folder(self) -> Path:
-        return Path(self.cache_path, _source_digest(Path(self._py_func.__code__.co_filename).parent))
+        return Path(self.cache_path, _source_digest())
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         # Numba would first load all its typing registries (0.5 s), which finished code does not need.

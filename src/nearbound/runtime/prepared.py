@@ -47,8 +47,6 @@ def _entry_point(function: Any, kind: Any) -> Callable[[int], Any]:
         return function(load(address))
 
     call.__qualname__ = f"{function.__name__}_{sha256(f'{function.__module__} {kind}'.encode()).hexdigest()[:16]}"
-    # The cache is keyed by the sources beside a kernel's file, and it is the function's that matter.
-    call.__code__ = call.__code__.replace(co_filename=function.py_func.__code__.co_filename)
     return kernel(call).compile((types.int64,))
 
 

@@ -15,7 +15,7 @@ from nearbound.methods.batches import nearest
 from nearbound.methods.lists import Lists
 from nearbound.methods.partitions import Partitions
 from nearbound.methods.plain import PlainScan
-from nearbound.methods.planner import _CALIBRATED, Planner
+from nearbound.methods.planner import CALIBRATED, Planner
 from nearbound.methods.routing import Routes
 from nearbound.methods.scan import Scan
 from nearbound.metrics.base import Metric
@@ -60,8 +60,8 @@ class Truths:
         self._queries, self._held, self._metric = queries, np.sort(held), metric
         self._found: dict[int, tuple[slice, np.ndarray, np.ndarray]] = {}
         room, start = budget.rows(0.2, queries.array.strides[0] + 2 * queries.dim + 100), 0
-        for k in sorted((k for k in _CALIBRATED if k <= max(10, count // 16)), reverse=True):
-            stop = min(_CALIBRATED[k], len(queries), start + room // k)
+        for k in sorted((k for k in CALIBRATED if k <= max(10, count // 16)), reverse=True):
+            stop = min(CALIBRATED[k], len(queries), start + room // k)
             if stop >= _FEWEST_QUERIES:
                 empty = np.empty((stop - start, 0))
                 self._found[k], start = (slice(start, stop), empty.astype(np.int64), empty), stop

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from nearbound.methods.kmeans import _reseed, assign, assign_encoded, encode_centres, fit_centres, lloyd, means
+from nearbound.methods.kmeans import assign, assign_encoded, encode_centres, fit_centres, lloyd, means, reseed
 from nearbound.runtime.progress import reporting
 from nearbound.runtime.threads import checkpoint, run_jobs
 from nearbound.stores.codes import Codes
@@ -86,7 +86,7 @@ def fit_many(
         sizes[:] = np.bincount(labels, minlength=count)
         moved = means(sample, rows, labels, weights, sizes, threads)
         if left > 1:
-            _reseed(moved, sizes)
+            reseed(moved, sizes)
         return moved, False
 
     centres = lloyd(lambda now: labeller(now).label(sample, hub_of)["label"][rows], move, start, _ROUNDS)[0][sizes > 0]
