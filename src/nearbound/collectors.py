@@ -200,7 +200,7 @@ def _deal_to_buckets(distances: Any, rows: Any, spare: Any) -> int:
     for bucket in range(buckets):
         ends[bucket + 1] += ends[bucket]
     for place in range(len(rows)):
-        bucket = np.int64((old_distances[place] - low) * scale)
+        bucket = int((old_distances[place] - low) * scale)
         distances[ends[bucket]], rows[ends[bucket]] = old_distances[place], old_rows[place]
         ends[bucket] += 1
     return buckets

@@ -134,3 +134,9 @@ def test_bad_rows_are_named_among_many_pairs():
     for sides, name in (((rows, spoiled), "b"), ((spoiled, rows), "a")):
         with pytest.raises(ValueError, match=f"Row 4321 of {name}"):
             nearbound.distance(*sides)
+
+
+def test_rows_too_many_for_a_tree_after_loading_get_their_partitions(monkeypatch, tmp_path):
+    monkeypatch.setattr("nearbound.methods.tree.rent._MOST_MAPPED", 10_000)
+    nearbound.Index(np.random.default_rng(0).normal(size=(5000, 3)), "euclidean", recall=0.9).save(tmp_path / "index")
+    assert "partitions" in nearbound.load(tmp_path / "index").describe()["built"]

@@ -25,7 +25,7 @@ _MOST_IN_ORDER = 256  # upper ends; more are kept in no order, with the largest 
 @lru_cache(16)
 def _blank_uppers(k: int) -> np.ndarray:
     counts = [k, -(-k // _LANES)] if k > _MOST_IN_ORDER else [k]
-    return np.concatenate([np.repeat(np.float32([-np.inf, np.inf]), [-n % _LANES, n]) for n in counts])
+    return np.concatenate([np.repeat(np.array([-np.inf, np.inf], np.float32), [-n % _LANES, n]) for n in counts])
 
 
 class Shortlist(NamedTuple):

@@ -157,7 +157,7 @@ def routine_address(name: str, signature: Any, function: Callable) -> int:
 def frozen(array: np.ndarray) -> np.ndarray:
     """A read-only view. Inputs always go to kernels this way, since each writability compiles separately."""
     view = array.view()
-    view.setflags(False)
+    view.setflags(write=False)
     return view
 
 

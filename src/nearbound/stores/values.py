@@ -73,8 +73,9 @@ class Values:
 
     def __getitem__(self, rows: slice | np.ndarray) -> "Values":
         self.require_intact(rows)
-        is_list = type(rows) is np.ndarray and rows.dtype != bool  # for which `take` is the faster
-        return Values(self.array.take(rows, 0) if is_list else self.array[rows], self.dim, self.packed)
+        if isinstance(rows, np.ndarray) and rows.dtype != bool:  # for which `take` is the faster
+            return Values(self.array.take(rows, 0), self.dim, self.packed)
+        return Values(self.array[rows], self.dim, self.packed)
 
     def require_intact(self, rows: slice | np.ndarray) -> None:
         """Call before reading rows from `array`. Kernels that measure them test their seals themselves."""
