@@ -108,7 +108,9 @@ def _convert(data: Any, name: str) -> np.ndarray:
 def require_shape(shape: tuple[int, ...], name: str, widest: int = MAX_DIMENSIONS) -> None:
     if len(shape) not in (1, 2):
         raise ValueError(f"{name} must be one vector or a matrix with a vector in each row, not shape {shape}.")
-    if not 1 <= shape[-1] <= widest:
+    if not shape[-1]:
+        raise ValueError(f"{name} must have 1 or more dimensions, but the shape is {shape}.")
+    if shape[-1] > widest:
         advice = " Wider vectors must be in a SciPy sparse matrix." * (widest < shape[-1] <= MAX_COLUMNS)
         raise ValueError(f"{name} must have from 1 to {widest:,} dimensions, but the shape is {shape}.{advice}")
     if len(shape) == 2 and shape[0] > MAX_ROWS:
