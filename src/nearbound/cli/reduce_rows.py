@@ -165,8 +165,7 @@ def read(
     Texts become TF-IDF rows for the `metric`, or without one, counts.
     """
     if saved.is_saved(path):
-        if (columns, text) != (Columns(), TextInput()):
-            raise ValueError(f"{path} is a saved index, whose columns were chosen when it was built.")
+        saved.refuse_columns(path, columns, text)
         return _read_saved(path, threads)
     known, source, like = [labels] if labels else [], reading.source(path), like or Origin()
     streams = text == TextInput() and _is_streamed(path)  # asked first, as telling texts from vectors reads a table

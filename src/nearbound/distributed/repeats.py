@@ -14,8 +14,7 @@ from xxhash import xxh3_64_intdigest
 
 from nearbound.distributed.manifest import shard_path
 from nearbound.loading import load
-
-_MIXER = np.uint64(0x9E3779B97F4A7C15)  # spreads ids that are all multiples of the number of buckets
+from nearbound.streaming.intake import bucket_of
 
 
 def keys_of(ids: np.ndarray) -> np.ndarray:
@@ -26,7 +25,7 @@ def keys_of(ids: np.ndarray) -> np.ndarray:
 
 def dealt(keys: np.ndarray, first: int, buckets: int) -> list[np.ndarray]:
     """For each bucket, a line of keys and a line of their rows in the whole."""
-    places = ((keys * _MIXER >> np.uint64(32)) % buckets).astype(np.uint16)
+    places = bucket_of(keys, buckets).astype(np.uint16)
     order = np.argsort(places, kind="stable")
     both = np.stack([keys[order], (order + first).astype(np.uint64)])
     return [part.copy() for part in np.split(both, np.cumsum(np.bincount(places, minlength=buckets))[:-1], axis=1)]

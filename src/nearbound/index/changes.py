@@ -259,11 +259,9 @@ def purged(state: Snapshot, threads: int) -> Snapshot:
     if not state.segments or state.segments[0].live is not None or _is_outgrown(state):
         return caught_up(state, threads, join=True)
     segments = tuple(s if s.live is None else replace(s, built=False) for s in state.segments)
-    return (
-        caught_up(replace(state, segments=segments, overdue=True), threads)
-        if segments != state.segments
-        else caught_up(state, threads)
-    )
+    if segments != state.segments:
+        state = replace(state, segments=segments, overdue=True)
+    return caught_up(state, threads)
 
 
 def compacted(state: Snapshot, threads: int) -> Snapshot:

@@ -19,6 +19,11 @@ _COPIED_BYTES = 2**24
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
+def bucket_of(keys: np.ndarray, buckets: int) -> np.ndarray:
+    """Mixing spreads ids that are all multiples of the number of buckets."""
+    return (keys.view(np.uint64) * _MIXER >> np.uint64(32)) % buckets
+
+
 class WrittenValues(Values):
     """Values in a draft. `read` and `pick` leave the mapping untouched, and so take only the memory of their result."""
 
@@ -132,7 +137,7 @@ class IdWriter:
             report("Checking ids", share, shares)
             parts = []
             for _, keys in self._keys.pieces(size):
-                parts.append(np.sort(keys[(keys.view(np.uint64) * _MIXER >> np.uint64(32)) % shares == share]))
+                parts.append(np.sort(keys[bucket_of(keys, shares) == share]))
                 self._check(parts[-1], size, place)  # or copies of one id could fill the memory
             (keys := np.concatenate(parts)).sort()
             self._check(keys, size, place)
