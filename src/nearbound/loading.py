@@ -7,6 +7,7 @@ from typing import Any
 
 from nearbound.files.container import Container
 from nearbound.files.errors import BadFile
+from nearbound.files.saved import restored
 
 # Each kind of manifest, and the module and class that read it.
 _KINDS = {
@@ -34,7 +35,7 @@ def load_container(container: Container, threads: int | None, verify: bool) -> A
     if verify:
         container.verify()
     module, name = _KINDS[kind]
-    loaded = getattr(import_module(f"nearbound.{module}"), name)._read(container, container.manifest, threads)
+    loaded = restored(getattr(import_module(f"nearbound.{module}"), name), container, container.manifest, threads)
     if verify and hasattr(loaded, "verify"):  # it has parts in other files
         loaded.verify()
     return loaded

@@ -247,7 +247,7 @@ def test_a_failed_save_keeps_the_old_file(failure, tmp_path, monkeypatch):
         resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, limits[1]))
     elif "notes" in failure:
         index.notes["x"], error = (object(), TypeError()) if failure == "notes" else ("x" * 9000, ValueError())
-        monkeypatch.setattr(container, "_LONGEST_HEADER", 9000)
+        monkeypatch.setattr(container, "LONGEST_HEADER", 9000)
     else:
         monkeypatch.setattr(os, "fsync", fail)
     try:

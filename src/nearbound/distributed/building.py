@@ -21,7 +21,7 @@ from nearbound.files.source import Source
 from nearbound.files.streams import Stream
 from nearbound.index.arrays import as_matrix
 from nearbound.index.changes import new_ids
-from nearbound.index.index import Index
+from nearbound.index.index import Index, index_of, state_of, threads_of
 from nearbound.index.vectors import require_valid, whole_number
 from nearbound.loading import load
 from nearbound.runtime.progress import report, reporting
@@ -48,7 +48,7 @@ def _build_shard(
     def numbered() -> Iterator[Batch]:
         row = first
         for batch in part():
-            require_valid(batch.values, "vectors", empty._state.settings.metric, row)  # to name its row in the whole
+            require_valid(batch.values, "vectors", state_of(empty).settings.metric, row)  # to name its row in the whole
             if batch.ids is not None:
                 keys.append(repeats.keys_of(batch.ids))
             yield batch if batch.ids is not None else batch._replace(ids=np.arange(row, row + len(batch.values)))
@@ -87,9 +87,10 @@ def _build_all(ray: Any, empty: Index, rows: parts.Rows, shards: int | None, fol
     nodes = [cpus for _, cpus in working_nodes()] or [1]  # a cluster that scales up may have none yet
     count = min(rows.count, shards or max(len(nodes), -(-rows.count // _USUAL_ROWS)))
     firsts = [rows.count * number // count for number in range(count + 1)]
-    empty._threads = empty._threads or max(1, min(nodes) // -(-count // len(nodes)))
+    threads = threads_of(empty) or max(1, min(nodes) // -(-count // len(nodes)))
+    empty = index_of(state_of(empty), threads)
     task = ray.remote(_build_shard).options(
-        num_cpus=min(empty._threads, max(nodes)), num_returns=1 + count, scheduling_strategy="SPREAD"
+        num_cpus=min(threads, max(nodes)), num_returns=1 + count, scheduling_strategy="SPREAD"
     )
     place, each = ray.put(rows.place), enumerate(rows.parts(firsts))
     outputs = [task.remote(empty, part, firsts, number, folder, memory, place) for number, part in each]
@@ -195,6 +196,6 @@ def build(
         raise ValueError("columns, id_column and exclude choose among columns, but the source is a matrix.")
     else:
         matrix = as_matrix(source, "vectors")
-        rows = parts.of_matrix(matrix, None if ids is None else new_ids(empty._state, ids, len(matrix)), metadata)
+        rows = parts.of_matrix(matrix, None if ids is None else new_ids(state_of(empty), ids, len(matrix)), metadata)
     build_shards(empty, rows, path, shards, memory, address)
     return ShardedIndex(path, address=address, threads=threads)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from nearbound.files.container import Container, write_container
 from nearbound.files.errors import BadFile
 from nearbound.files.replacing import replacing
+from nearbound.files.saved import restored, stored
 from nearbound.index.index import Index
 
 KIND = "ShardedIndex"
@@ -28,7 +29,7 @@ class Manifest(NamedTuple):
     facts: dict[str, Any]  # those of `describe` that depend on the rows
 
     def write(self, path: Path) -> None:
-        blank, arrays = self.blank._stored("blank.")
+        blank, arrays = stored(self.blank, "blank.")
         manifest = {"kind": KIND, "folder": self.folder.name, "rows": self.rows, "blank": blank, "facts": self.facts}
         with replacing(path) as file:
             write_container(file, manifest, arrays)
@@ -39,7 +40,7 @@ class Manifest(NamedTuple):
         if entry.get("kind") != KIND:
             raise BadFile(f"{container.name} has no shards. Open it with nearbound.load.")
         folder = Path(container.name).resolve().with_name(entry["folder"])
-        return cls(folder, entry["rows"], Index._read(container, entry["blank"], None, "blank."), entry["facts"])
+        return cls(folder, entry["rows"], restored(Index, container, entry["blank"], None, "blank."), entry["facts"])
 
 
 def own_folder(path: Path) -> Path | None:

@@ -13,6 +13,7 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from nearbound.distributed.manifest import shard_path
+from nearbound.index.index import state_of
 from nearbound.loading import load
 from nearbound.streaming.intake import bucket_of
 
@@ -36,7 +37,7 @@ def first_repeat(folder: Path, firsts: list[int], *shares: np.ndarray) -> tuple[
     keys, rows = np.concatenate(shares, axis=1)
     ordered = np.sort(keys)
     suspects = rows[np.isin(keys, ordered[1:][ordered[1:] == ordered[:-1]])].astype(np.int64)
-    ids_at: Callable = cache(lambda shard: load(shard_path(folder, shard))._state.ids_at)
+    ids_at: Callable = cache(lambda shard: state_of(load(shard_path(folder, shard))).ids_at)
     seen: dict[Any, int] = {}
     for row in map(int, suspects):  # two strings can share a hash, so the ids themselves decide
         shard = int(np.searchsorted(firsts, row, "right")) - 1

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nearbound.files.errors import BadFile
-from nearbound.index.index import Index
+from nearbound.index.index import Index, state_of
 from nearbound.index.neighbors import Items
 from nearbound.index.searchers import Found, steady
 from nearbound.loading import load
@@ -51,7 +51,7 @@ class Shard:
 
     def get(self, ids: np.ndarray, vectors: bool) -> tuple[np.ndarray, np.ndarray | None, Any]:
         """The places in `ids` of those that this shard holds, their vectors if wanted, and their metadata."""
-        state = self._index._state
+        state = state_of(self._index)
         places = np.flatnonzero((rows := state.find(ids)) >= 0)
         return (places, *self._index.get(ids[places])) if vectors else (places, None, state.metadata_at(rows[places]))
 

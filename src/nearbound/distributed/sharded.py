@@ -15,11 +15,11 @@ from nearbound.distributed.shard import Shard, open_shard
 from nearbound.files.container import Container
 from nearbound.index.arrays import as_array
 from nearbound.index.ids import as_ids, is_one_id, missing_ids
-from nearbound.index.index import drop_own, recall_of_stored
+from nearbound.index.index import drop_own, recall_of_stored, state_of
 from nearbound.index.neighbors import Items, Neighbors
 from nearbound.index.searchers import Found, is_steady
 from nearbound.index.snapshot import merged
-from nearbound.index.vectors import whole_number
+from nearbound.index.vectors import checked_recall, whole_number
 from nearbound.methods.batches import require_room
 from nearbound.runtime.progress import report
 from nearbound.runtime.threads import thread_count
@@ -68,7 +68,7 @@ class ShardedIndex:
         return self
 
     @classmethod
-    def _read(cls, container: Container, manifest: dict, threads: int | None) -> Self:
+    def _read(cls, container: Container, manifest: dict, threads: int | None, prefix: str) -> Self:
         return object.__new__(cls)._open(container, threads, None, None)
 
     def verify(self) -> None:
@@ -118,7 +118,7 @@ class ShardedIndex:
         return {"where": where, "only": only, "exclude": exclude, "recall": recall, "threads": threads}
 
     def _neighbors(self, ids: np.ndarray, distances: np.ndarray) -> Neighbors:
-        state = self._blank._state
+        state = state_of(self._blank)
         source = (_MetadataSource(self), ids.copy()) if state.has_metadata else ()
         return Neighbors(ids, distances, state.settings.metric, *source)
 
@@ -155,7 +155,8 @@ class ShardedIndex:
         """Find the k closest other rows to stored ones, or to all. See `Index.similar`."""
         k = whole_number(k, "k", 1)
         require_room(len(self) * min(k, len(self)) if ids is None else 0)
-        options = self._options(where, only, exclude, recall_of_stored(self._blank._recall(recall)), threads)
+        recall = state_of(self._blank).settings.recall if recall is None else checked_recall(recall)
+        options = self._options(where, only, exclude, recall_of_stored(recall), threads)
         own, step, parts = self.ids if ids is None else as_ids(ids), _VALUES_AT_ONCE // self.dim, []
         for start in range(0, max(len(own), 1), step):
             parts.append(self._nearest(self.get(own[start : start + step]).vectors, k + 1, options))
@@ -229,7 +230,7 @@ class ShardedIndex:
         return {**self._blank.describe(), **self._facts, "rows": len(self), "shards": list(self._rows)}
 
     def __repr__(self) -> str:
-        metric = self._blank._state.settings.metric.name
+        metric = state_of(self._blank).settings.metric.name
         return f"<nearbound.distributed.ShardedIndex: {len(self):,} x {self.dim}, {metric}, {len(self._rows)} shards>"
 
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:

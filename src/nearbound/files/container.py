@@ -18,7 +18,7 @@ from nearbound.files.regions import Region, bytes_of
 from nearbound.runtime.threads import run_slices, thread_count
 
 FORMAT, VERSION = "nearbound", 1
-_ALIGNMENT, _CHUNK, _LONGEST_HEADER = 64, 2**24, 10**8
+_ALIGNMENT, _CHUNK, LONGEST_HEADER = 64, 2**24, 10**8
 _LARGE = 2**30  # a smaller block is soon read whole
 _HEADER_ROOM = 2**16  # for a draft's settings and blocks, which take a third of it
 _TYPES = {f"{kind.upper()}{8 * size}": np.dtype(f"<{kind}{size}") for kind in "ui" for size in (1, 2, 4, 8)}
@@ -68,8 +68,8 @@ def _header(manifest: dict, blocks: Mapping[str, Any], least_size: int = 0) -> b
     notes["checksum"] = _header_checksum(header)
     text = json.dumps(header, separators=(",", ":")).encode().ljust(least_size - 8)
     text += b" " * (-(len(text) + 8) % _ALIGNMENT)
-    if len(text) > _LONGEST_HEADER:
-        raise ValueError(f"The notes and settings take {len(text):,} bytes, but a file holds {_LONGEST_HEADER:,}.")
+    if len(text) > LONGEST_HEADER:
+        raise ValueError(f"The notes and settings take {len(text):,} bytes, but a file holds {LONGEST_HEADER:,}.")
     return len(text).to_bytes(8, "little") + text
 
 
@@ -171,7 +171,7 @@ class Container:
             raise BadFile(f"{self.name} is a Git LFS pointer, not the file itself. Run 'git lfs pull'.")
         if not is_container(opening):
             raise BadFile(f"{self.name} is not a nearbound file, or its first bytes are damaged or missing.")
-        if length > min(len(data) - 8, _LONGEST_HEADER):
+        if length > min(len(data) - 8, LONGEST_HEADER):
             raise BadFile(f"{self.name} is cut short or damaged: its header runs past its end.")
         try:
             header = json.loads(data[8 : 8 + length].tobytes())

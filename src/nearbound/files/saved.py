@@ -49,3 +49,12 @@ class Saved:
         data[:] = np.frombuffer(saved[0], np.uint8)
         container = Container(frozen(data), f"The pickled {type(self).__name__}")
         self._restore(container, container.manifest, saved[1])
+
+
+def stored(saved: Saved, prefix: str) -> Stored:
+    """For an object that holds another."""
+    return saved._stored(prefix)
+
+
+def restored(kind: Any, container: Any, manifest: dict, threads: int | None, prefix: str = "") -> Any:
+    return kind._read(container, manifest, threads, prefix)

@@ -15,13 +15,13 @@ from numpy.typing import ArrayLike, DTypeLike
 from nearbound.files.saved import Saved, Stored
 from nearbound.index import changes
 from nearbound.index import device as devices
-from nearbound.index.arrays import as_rows, as_vectors, require_matrix
+from nearbound.index.arrays import as_vectors, require_matrix
 from nearbound.index.duplicates import Duplicates, find_duplicates
 from nearbound.index.ids import as_ids, is_one_id
 from nearbound.index.neighbors import Items, Neighbors
 from nearbound.index.snapshot import Settings, Snapshot
 from nearbound.index.upkeep import Upkeep
-from nearbound.index.vectors import as_queries, borrowed, checked_recall, storage_type, whole_number
+from nearbound.index.vectors import checked_recall, storage_type, whole_number
 from nearbound.methods.batches import require_room
 from nearbound.methods.calibration import recalls
 from nearbound.methods.forest.settings import ForestSettings
@@ -201,7 +201,7 @@ class Index(Saved):
             if found:
                 return state.neighbors(*found) if given.ndim == 1 else state.neighbors(found[0][None], found[1][None])
         workers = thread_count(threads)
-        rows, distances = view.nearest(self._queries(state, given, workers), k, recall, workers)
+        rows, distances = view.nearest(state.queries(given, workers), k, recall, workers)
         return state.neighbors(rows[0], distances[0]) if given.ndim == 1 else state.neighbors(rows, distances)
 
     def similar(
@@ -253,7 +253,7 @@ class Index(Saved):
             raise ValueError(f"radius must be a number, not {radius!r}.")
         given, workers = as_vectors(queries, "queries"), self._workers(threads)
         state = self._searchable(1 if given.ndim == 1 else given.shape[0])
-        view, wanted = state.view(where, only, exclude), self._queries(state, given, workers)
+        view, wanted = state.view(where, only, exclude), state.queries(given, workers)
         found = [state.neighbors(*pair) for pair in view.within(wanted, float(radius), self._recall(recall), workers)]
         return found if given.ndim == 2 else found[0]
 
@@ -286,7 +286,7 @@ class Index(Saved):
 
         def change(state: Snapshot, threads: int) -> Snapshot:
             picks = np.random.default_rng(state.settings.seed).permutation(len(matrix))[:MOST_SAMPLES]
-            samples = self._queries(state, matrix, threads)[picks]
+            samples = state.queries(matrix, threads)[picks]
             if state.settings.recall == 1 or state.is_sparse:
                 return state
             return changes.calibrated(state, Values(samples.array, samples.dim, samples.packed), threads)
@@ -301,10 +301,7 @@ class Index(Saved):
 
     @staticmethod
     def _queries(state: Snapshot, given: Any, threads: int) -> Values:
-        matrix, metric, blank = as_rows(as_vectors(given, "queries")), state.settings.metric, state.blank
-        if blank is None:
-            blank = matrix if isinstance(matrix, SparseValues) else borrowed(matrix[:0], metric)
-        return as_queries(matrix, blank, metric, threads)
+        return state.queries(given, threads)
 
     # Changing
 
@@ -437,7 +434,7 @@ class Index(Saved):
         from nearbound.index.cells import plot_cells
 
         state = self._searchable()
-        asked = None if query is None else self._queries(state, query, 1)
+        asked = None if query is None else state.queries(query, 1)
         return plot_cells(state, asked, whole_number(k, "k", 1), self._recall(recall))
 
     def __repr__(self) -> str:
@@ -459,3 +456,16 @@ class Index(Saved):
         from nearbound.index.saving import read_snapshot
 
         return self._open(read_snapshot(container, manifest, prefix), threads)
+
+
+def state_of(index: Index) -> Snapshot:
+    """For the layers above, which work with rows. It is no method, so that users do not meet it."""
+    return index._state
+
+
+def threads_of(index: Index) -> int | None:
+    return index._threads
+
+
+def index_of(state: Snapshot, threads: int | None) -> Index:
+    return object.__new__(Index)._open(state, threads)

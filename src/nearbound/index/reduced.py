@@ -5,10 +5,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from nearbound.files.saved import Stored
+from nearbound.files.saved import Stored, stored
 from nearbound.index.arrays import as_array
 from nearbound.index.device import find_device
-from nearbound.index.index import Index
+from nearbound.index.index import Index, index_of
 from nearbound.index.neighbors import Neighbors
 from nearbound.index.snapshot import Snapshot
 from nearbound.index.vectors import require_width
@@ -47,7 +47,7 @@ class ReducedIndex(Index):
             if vectors is None or (isinstance(vectors, list | tuple) and not vectors):
                 raise ValueError(f"{reducer!r} is not fitted. Fit it first, or give the index vectors to fit it on.")
             reducer = type(reducer)(**reducer.get_params() | {"threads": self._threads}).fit(vectors)
-        entry, arrays = reducer._stored("reducer.")
+        entry, arrays = stored(reducer, "reducer.")
         self._hold(entry, {name: np.array(array, order="C") for name, array in arrays.items()})
         settings = self._state.settings
         if (metric := metric_for(self._map, settings.metric.name)) != settings.metric.name:
@@ -91,7 +91,7 @@ class ReducedIndex(Index):
     @property
     def reduced(self) -> Index:
         """A plain index of the rows as they are now, for queries that are reduced already, such as `get`'s."""
-        return object.__new__(Index)._open(self._searchable(), self._threads)
+        return index_of(self._searchable(), self._threads)
 
     @property
     def reducer(self) -> Any:
@@ -146,7 +146,7 @@ class ReducedIndex(Index):
         return super().describe() | {"reduce": self._reducer[0]["class"], "reduced_dim": self._map.shape[1]}
 
     def __repr__(self) -> str:
-        plain = repr(object.__new__(Index)._open(self._state, None))
+        plain = repr(index_of(self._state, None))
         return f"{plain[:-1]}, after {self._reducer[0]['class']} of {self.dim or 'tokens'}>"
 
     def _stored(self, prefix: str = "") -> Stored:

@@ -12,11 +12,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nearbound.index.arrays import as_rows, as_vectors
 from nearbound.index.ids import as_ids, missing_ids
 from nearbound.index.lazy import lazy
 from nearbound.index.neighbors import Neighbors
 from nearbound.index.searchers import Found, MostRows
 from nearbound.index.segment import Segment
+from nearbound.index.vectors import as_queries, borrowed
 from nearbound.methods.batches import require_room
 from nearbound.methods.forest.settings import DEFAULT_FOREST, ForestSettings
 from nearbound.methods.planner import EXACT_METHODS
@@ -156,6 +158,13 @@ class Snapshot:
     def lone_shapes(self) -> tuple[tuple[int, ...], ...]:
         """The shapes in which one query can come."""
         return () if self.blank is None else ((self.blank.dim,), (1, self.blank.dim))
+
+    def queries(self, given: Any, threads: int) -> Values:
+        """A user's queries, checked and in the stored form."""
+        matrix, metric, blank = as_rows(as_vectors(given, "queries")), self.settings.metric, self.blank
+        if blank is None:
+            blank = matrix if isinstance(matrix, SparseValues) else borrowed(matrix[:0], metric)
+        return as_queries(matrix, blank, metric, threads)
 
     def neighbors(self, rows: np.ndarray, distances: np.ndarray) -> Neighbors:
         ids = self.ids_at(rows)

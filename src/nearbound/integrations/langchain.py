@@ -17,7 +17,7 @@ try:
 except ImportError as error:
     raise ImportError('This needs the "langchain" extra. In a clone, run: pip install ".[langchain]"') from error
 
-from nearbound.index.index import Index
+from nearbound.index.index import Index, state_of
 from nearbound.index.neighbors import Neighbors
 from nearbound.integrations.langchain_filters import alternatives, cells, is_empty
 from nearbound.loading import load
@@ -91,7 +91,7 @@ class NearboundVectorStore(VectorStore):
         return names
 
     def _columns(self) -> set[str]:
-        blank = self.index._state.blank_metadata()
+        blank = state_of(self.index).blank_metadata()
         return set() if blank is None else set(blank.column_names)
 
     @staticmethod
@@ -146,7 +146,7 @@ class NearboundVectorStore(VectorStore):
         return self.similarity_search_by_vector(self.embedding.embed_query(query), k, **options)
 
     def _select_relevance_score_fn(self) -> Callable[[float], float]:
-        similarity = self.index._state.settings.metric.similarity
+        similarity = state_of(self.index).settings.metric.similarity
         return lambda distance: float(np.clip(similarity(np.asarray(distance)), 0, 1))
 
     def max_marginal_relevance_search_by_vector(

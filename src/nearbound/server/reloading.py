@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from nearbound.files.container import _LONGEST_HEADER, Container
+from nearbound.files.container import LONGEST_HEADER, Container
 from nearbound.loading import load_container
 from nearbound.server.metrics import Metrics
 from nearbound.server.served import Served, served
@@ -40,7 +40,7 @@ def _private_copy(path: Path) -> Container:
             )
         # The header and the size refuse a wrong or half-written file before the rest is copied.
         copy.write(length := file.read(8))
-        copy.write(file.read(min(int.from_bytes(length, "little"), _LONGEST_HEADER) + 64))
+        copy.write(file.read(min(int.from_bytes(length, "little"), LONGEST_HEADER) + 64))
         copy.truncate(size)
         _mapped(copy, path)
         copy.seek(file.tell())

@@ -14,11 +14,12 @@ from nearbound.files.choice import Choice
 from nearbound.files.container import Container
 from nearbound.files.ids import as_kind
 from nearbound.files.replacing import replacing
+from nearbound.files.saved import restored
 from nearbound.files.source import Source, is_text
 from nearbound.files.streams import Stream
 from nearbound.index.arrays import as_matrix
 from nearbound.index.ids import as_ids
-from nearbound.index.index import Index
+from nearbound.index.index import Index, state_of, threads_of
 from nearbound.index.metadata import as_table
 from nearbound.runtime.threads import thread_count
 from nearbound.streaming.budget import DEFAULT_MEMORY, Budget, memory_size
@@ -56,7 +57,7 @@ def build_batches(
     """Write an index of `count` rows with the settings and notes of `empty`. `renaming` surrounds the last step."""
     budget = Budget(memory_size(memory), Path(os.path.realpath(path)).parent)
     with replacing(path, renaming) as file:
-        write_index(file, empty._state, batches, count, budget, thread_count(empty._threads), place)
+        write_index(file, state_of(empty), batches, count, budget, thread_count(threads_of(empty)), place)
 
 
 def _with_given(batches: Iterable[Batch], count: int, ids: Any, metadata: Any) -> Iterator[Batch]:
@@ -134,4 +135,4 @@ def build(
         batches = (Batch(matrix[first : first + step]) for first in range(0, count, step))
     build_batches(empty, _with_given(batches, count, ids, metadata), count, path, memory, place)
     container = Container.open(path)
-    return Index._read(container, container.manifest, threads)
+    return restored(Index, container, container.manifest, threads)
