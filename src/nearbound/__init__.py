@@ -1,5 +1,6 @@
 """Similarity search that is exact by default."""
 
+import gc
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -33,7 +34,7 @@ __all__ = [
     "similar",
 ]
 
-# Importing NumPy and Numba takes half a second, which `nearbound --help` should not wait for.
+# Importing NumPy and Numba takes time, which `nearbound --help` should not wait for.
 _HOMES = {
     "DocumentIndex": "text.documents",
     "Duplicates": "index.duplicates",
@@ -51,14 +52,25 @@ _HOMES = {
 }
 
 
+def _imported(home: str) -> Any:
+    """Importing Numba makes many lasting objects, and looking through them for garbage meanwhile is wasted time."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return import_module(f"nearbound.{home}")
+    finally:
+        if collecting:
+            gc.enable()
+
+
 def __getattr__(name: str) -> Any:
     if name == "__version__":
         return import_module("importlib.metadata").version("nearbound")
     if name in ("bounds", "reduce"):
-        return import_module(f"nearbound.{name}")
+        return _imported(name)
     if name not in _HOMES:
         raise AttributeError(f"module 'nearbound' has no attribute {name!r}")
-    globals()[name] = getattr(import_module(f"nearbound.{_HOMES[name]}"), name)
+    globals()[name] = getattr(_imported(_HOMES[name]), name)
     return globals()[name]
 
 

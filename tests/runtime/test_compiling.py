@@ -31,6 +31,8 @@ def test_the_cache_serves_a_second_process_until_a_callee_changes(package, pytho
 
     assert run() == ["7.0", "compiled"]
     assert run() == ["7.0", "cached"]
+    cached = [path.read_bytes() for path in package.rglob("*.nbc")]
+    assert cached and not any(b"NRT_" in code for code in cached)  # loading does not set up Numba's memory manager
     for path in package.rglob("*.nb[ic]"):
         path.write_bytes(path.read_bytes()[:40])  # as after a power cut
     assert run() == ["7.0", "compiled"]

@@ -45,7 +45,7 @@ class Column:
     @cached_property
     def kind(self) -> str:
         """One of "number", "flag", "list", "text" and "other". A few bad cells do not turn numbers into text."""
-        if _is_list(self.cells.type):
+        if is_list(self.cells.type):
             return "list" if _is_numeric(self.cells.type.value_type) else "other"
         if not is_text(self.cells.type):
             return "number" if _is_numeric(self.cells.type) else "other"
@@ -139,7 +139,7 @@ class Column:
         return bool(_ID.fullmatch(fold(self.name)) or _ID_SUFFIX.fullmatch(self.name))
 
 
-def _is_list(kind: pa.DataType) -> bool:
+def is_list(kind: pa.DataType) -> bool:
     return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
 
 

@@ -15,7 +15,7 @@ import sys
 import time
 import warnings
 from collections.abc import Callable
-from functools import cache
+from functools import cache, cached_property
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -23,12 +23,14 @@ from typing import Any
 import numba
 import numpy as np
 from numba.core import caching, ccallback
-from numba.core.runtime import rtsys
 from numba.extending import overload
 
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 _INNER_OPTIONS = {**_OPTIONS, "no_cpython_wrapper": True, "forceinline": True}
-_WITHOUT_KERNELS = {"__pycache__", "cli", "distributed", "index", "integrations", "report", "server"}
+_WITHOUT_KERNELS = {
+    *("__pycache__", "cli", "distributed", "files", "index", "integrations", "report", "server", "streaming"),
+    *("__main__.py", "loading.py", "plots.py"),
+}
 _STALE_SECONDS = 7 * 24 * 3600
 
 # Choices made at run time that change the emitted code, and so belong in the cache key.
@@ -41,8 +43,10 @@ def _source_digest() -> str:
     digest = sha256(repr((numba.config.BOUNDSCHECK, numba.__version__)).encode())
     for folder, inner_folders, names in os.walk(Path(__file__).parent.parent):
         inner_folders[:] = sorted(set(inner_folders) - _WITHOUT_KERNELS)
-        for name in sorted(name for name in names if name.endswith(".py")):
-            digest.update(Path(folder, name).read_bytes())
+        for name in sorted(set(names) - _WITHOUT_KERNELS):
+            if name.endswith(".py"):
+                with open(os.path.join(folder, name), "rb", buffering=0) as file:
+                    digest.update(file.read())
     return "kernels-" + digest.hexdigest()[:16]
 
 
@@ -76,8 +80,8 @@ class _KernelCache(caching.FunctionCache):
         return Path(self.cache_path, _source_digest())
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        # Numba would first load all its typing registries (0.5 s), which finished code does not need.
-        rtsys.initialize(context)
+        # Numba would first load all its typing registries (0.5 s), which finished code does not need, and compile its
+        # memory manager, which code that allocates nothing does not call.
         found = None
         try:
             found = self._load_overload(signature, context)
@@ -103,17 +107,31 @@ class _KernelCache(caching.FunctionCache):
                 shutil.rmtree(folder, ignore_errors=True)
 
 
-def _with_cache(compiled: Any, function: Callable) -> Any:
-    try:
-        compiled._cache = _KernelCache(function)
-    except RuntimeError:
-        _warn_uncached()
-    return compiled
+class _CacheOnDemand:
+    """Opening a cache writes a trial file, and a process calls few of the kernels that it imports."""
+
+    def __init__(self, function: Callable) -> None:
+        self._function = function
+
+    @cached_property
+    def _opened(self) -> Any:
+        try:
+            return _KernelCache(self._function)
+        except RuntimeError:
+            _warn_uncached()
+            return caching.NullCache()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._opened, name)
 
 
 def kernel(function: Callable) -> Any:
     """Compile on first use, for calls from Python. It runs without the GIL."""
-    return _with_cache(numba.njit(nogil=True, **_OPTIONS)(function), function)
+    compiled = numba.njit(nogil=True, **_OPTIONS)(function)
+    compiled._cache = _CacheOnDemand(function)
+    # No kernel uses a Numba extension, so the first call need not search every installed package for some.
+    compiled._compilation_chain_init_hook = lambda: None
+    return compiled
 
 
 def inner(function: Callable) -> Any:
@@ -149,7 +167,8 @@ def routine_address(name: str, signature: Any, function: Callable) -> int:
     function.__qualname__ = "".join(letter if letter.isalnum() else "_" for letter in name)
     options = {"_nrt": False, "error_model": "numpy", "no_cpython_wrapper": True}
     routine = ccallback.CFunc(function, (signature.args, signature.return_type), locals={}, options=options)
-    _with_cache(routine, function).compile()
+    routine._cache = _CacheOnDemand(function)
+    routine.compile()
     _routines.append(routine)
     return routine.address
 
