@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ...results import Figure, Row
-from . import interfaces, library, sweeps
+from . import commands, estimators, front_ends, library, services, sweeps, tasks
 from .harness import Job, at_three_sizes
 
 _SET = ("generated",)
@@ -28,18 +28,39 @@ ROWS = {
         library.SEARCHES,
     ),
     "upkeep": _sized("Changes and files", "Only our `save` waits until the file is on the disk.", library.CHANGES),
-    "tasks": _sized(
-        "Clusters, reducers, documents and recommendations",
-        "A text has 15 words, and a log has ten interactions for each row.",
-        library.TASKS,
+    "clusters": _sized(
+        "Clusters",
+        "Ten clusters and at most 20 rounds. Ours start from k-means++, and the peers from random rows, their quickest "
+        "way. Sparse rows are the TF-IDF of texts of 15 words.",
+        estimators.CLUSTERS,
+    ),
+    "reducers": _sized(
+        "Reducers",
+        "A reducer's own line is `fit_transform`. For `transform` it was fitted on 300 rows at most. The hashes take "
+        "lists of 15 words, and NMF and LDA their TF-IDF rows.",
+        estimators.REDUCERS,
+    ),
+    "documents": _sized(
+        "Documents",
+        "A text has 15 words. `bm25s` gets its queries split already, and its files do not hold the texts. Only our "
+        "`save` waits until the file is on the disk.",
+        tasks.DOCUMENTS,
+    ),
+    "recommendations": _sized(
+        "Recommendations",
+        "A log has ten interactions for each row of the size. There are 32 factors, and 5 passes of ALS or one of "
+        "Item2Vec. The peers get their matrix or sentences ready made, except in `fit` of ALS.",
+        tasks.RECOMMENDATIONS,
     ),
     "front-ends": _sized(
         "The drop-in and the adapters",
-        "Annoy has 10 trees. scikit-learn's calls include `fit`. LangChain's store is filled and searched five times.",
-        interfaces.ADAPTERS,
+        "Annoy has 10 trees. scikit-learn's calls include `fit`. LangChain's peer is its `InMemoryVectorStore`.",
+        front_ends.JOBS,
     ),
-    "http": Row("HTTP", interfaces.served, _SET),
-    "commands": Row("Commands", interfaces.commands, _SET),
+    "http": Row("HTTP", services.served, _SET),
+    "ray": Row("Shards on Ray", services.sharded, _SET),
+    "gpu": Row("On a GPU", services.on_a_gpu, _SET),
+    "commands": Row("Commands", commands.commands, _SET),
     "dimensions": Row("Dimensions", sweeps.dimensions, _SET),
     "k": Row("Neighbours", sweeps.neighbours, _SET),
     "batches": Row("Batches", sweeps.batches, _SET),

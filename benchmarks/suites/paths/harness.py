@@ -11,6 +11,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.sparse
+
+import nearbound
 
 from ...measure import US, Sides, cost
 from ...results import Figure
@@ -31,7 +34,7 @@ def vectors(count: int, dim: int = DIM, seed: int = 0) -> np.ndarray:
     return (random.standard_normal((count, rank), np.float32) + random.choice(centres, count)) @ axes.astype("f4")
 
 
-@dataclass
+@dataclass(eq=False)
 class Input:
     """One size of every kind of data. Each is made when first used."""
 
@@ -47,6 +50,19 @@ class Input:
         return short_texts(self.count)
 
     @cached_property
+    def tokens(self) -> list[list[str]]:
+        return [text.split() for text in self.texts]
+
+    @cached_property
+    def sparse(self) -> Any:
+        """The texts' TF-IDF rows."""
+        return scipy.sparse.csr_matrix(nearbound.DocumentIndex(self.texts).vectors)
+
+    @cached_property
+    def labels(self) -> np.ndarray:
+        return self.rows[:, :5].argmax(axis=1)
+
+    @cached_property
     def log(self) -> tuple[np.ndarray, np.ndarray]:
         """Ten interactions for each row, as users and items."""
         random = np.random.default_rng(0)
@@ -58,6 +74,11 @@ class Job(NamedTuple):
     sides: Callable[[Input], Sides]
     power: int = 1  # the job's work grows as this power of the rows
     usual: int = USUAL
+
+
+def alone(call: Callable[[Input], Callable[[], Any]], usual: int = USUAL) -> Job:
+    """A job that no peer does."""
+    return Job(lambda data: {US: call(data)}, 1, usual)
 
 
 def best_of(call: Callable[[], Any], ours: bool) -> tuple[float, float]:

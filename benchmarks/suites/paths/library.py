@@ -1,25 +1,18 @@
-"""The jobs of the Python interface. Each gives our call and its peers' for one input."""
+"""The jobs of the functions and of `Index`. Each gives our call and its peers' for one input."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import faiss
 import numpy as np
-import scipy.sparse
 from scipy.spatial import distance as scipy_distance
-from sklearn import cluster, decomposition, random_projection
-from sklearn.feature_extraction.text import TfidfVectorizer
-from threadpoolctl import threadpool_limits
 
 import nearbound
-from nearbound import reduce
 
 from ... import exact_peers, living_peers
 from ...measure import US, Sides
-from .. import text
 from . import peers
-from .harness import DIM, THREADS, TINY, Input, Job, K
+from .harness import DIM, THREADS, TINY, Input, Job, K, alone
 
 _FEW = 2000  # the usual rows of a job that is quadratic, or slow for a peer
 
@@ -124,6 +117,13 @@ def _remove(data: Input) -> Sides:
     }
 
 
+def _compact(data: Input) -> Sides:
+    """Faiss closes the gaps as it removes."""
+    index, sides = _index(data), _remove(data)
+    rows = data.rows[ids := np.arange(0, data.count, 10)]
+    return {**sides, US: lambda: (index.remove(ids), index.add(rows, ids), index.compact())}
+
+
 def _get(data: Input) -> Sides:
     ids = np.arange(0, data.count, 10)
     return {US: partial(_index(data).get, ids), "Faiss": partial(_with_ids(data).reconstruct_batch, ids)}
@@ -191,97 +191,17 @@ SEARCHES = {
     "`within`": Job(lambda data: _within(data, data.queries)),
     "`within`, every row": Job(lambda data: _within(data, data.rows), 2, _FEW),
     "`duplicates`": Job(_duplicates, 2, _FEW),
+    "`Neighbors.to_table`": alone(lambda data: _index(data).search(data.rows[::10]).to_table),
     "`Index(recall=0.95)` and a batch": Job(_approximate, 1, 5000),
     "`measure_recall`": Job(_measure_recall, 1, 5000),
-    "`calibrate`": Job(lambda data: {US: partial(_index(data, recall=0.95).calibrate, data.queries)}, 1, 5000),
+    "`calibrate`": alone(lambda data: partial(_index(data, recall=0.95).calibrate, data.queries), 5000),
 }
 CHANGES = {
     "`add`, one row": Job(_add),
     "`upsert`, one row": Job(_upsert),
     "`remove` and `add`, a tenth": Job(_remove),
+    "the same and `compact`": Job(_compact),
     "`get`, a tenth": Job(_get),
+    "`describe`": alone(lambda data: _index(data).describe),
     "`save`": Job(_save),
-}
-
-
-def _fitted(ours: Callable[[], Any], theirs: Callable[[], Any], method: str = "fit_transform") -> Job:
-    makers = {US: ours, "scikit-learn": theirs}
-    return Job(lambda data: {name: partial(getattr(make(), method), data.rows) for name, make in makers.items()})
-
-
-def _kmeans(data: Input) -> Sides:
-    return {
-        US: partial(nearbound.KMeans(K, max_iter=20, tol=0).fit, data.rows),
-        "scikit-learn": partial(cluster.KMeans(K, init="random", n_init=1, max_iter=20, tol=0).fit, data.rows),
-    }
-
-
-def _documents(data: Input) -> Sides:
-    return {US: partial(text.built, data.texts), "scikit-learn": partial(TfidfVectorizer().fit_transform, data.texts)}
-
-
-def _document_search(data: Input) -> Sides:
-    import bm25s
-
-    peer, asked = bm25s.BM25(), data.texts[:20]
-    peer.index([line.split() for line in data.texts], show_progress=False)
-    return {
-        US: partial(text.built(data.texts, weighting="bm25").search, asked),
-        "bm25s": lambda: peer.retrieve([line.split() for line in asked], k=K, show_progress=False),
-    }
-
-
-def _document_similar(data: Input) -> Sides:
-    from sparse_dot_topn import sp_matmul_topn
-
-    matrix = scipy.sparse.csr_matrix((documents := text.built(data.texts)).vectors)
-    theirs = partial(sp_matmul_topn, matrix, matrix.T.tocsr(), K + 1, sort=True, n_threads=THREADS)
-    return {US: documents.similar, "sparse_dot_topn": theirs}
-
-
-def _document_duplicates(data: Input) -> Sides:
-    return {US: text.built(data.texts).duplicates, "rensa": partial(text._rensa, data.texts, 0.9, 3)}
-
-
-def _implicit(data: Input) -> tuple[Any, Any]:
-    from implicit.cpu.als import AlternatingLeastSquares
-
-    likes = scipy.sparse.csr_matrix((np.ones(len(data.log[0]), np.float32), data.log))
-    with threadpool_limits(1, "blas"):
-        (model := AlternatingLeastSquares(32, iterations=5, num_threads=THREADS)).fit(likes, show_progress=False)
-    return model, likes
-
-
-def _recommender(data: Input) -> Any:
-    return nearbound.Recommender("als", 32, 5).fit(*data.log)
-
-
-def _recommend(data: Input) -> Sides:
-    model, (peer, likes) = _recommender(data), _implicit(data)
-    users = model.users[: len(data.queries)]
-    return {US: partial(model.recommend, users, K), "implicit": lambda: peer.recommend(users, likes[users], K)}
-
-
-def _similar_items(data: Input) -> Sides:
-    return {US: partial(_recommender(data).similar, 1, K), "implicit": partial(_implicit(data)[0].similar_items, 1, K)}
-
-
-TASKS = {
-    "`KMeans`": Job(_kmeans),
-    "`PCA`": _fitted(partial(reduce.PCA, 16), partial(decomposition.PCA, 16)),
-    "`TruncatedSVD`": _fitted(partial(reduce.TruncatedSVD, 16), partial(decomposition.TruncatedSVD, 16)),
-    **{
-        f"`{name}`": _fitted(partial(getattr(reduce, name), 32), partial(getattr(random_projection, name), 32))
-        for name in ("GaussianRandomProjection", "SparseRandomProjection")
-    },
-    "`bounds.subspace`": Job(lambda data: {US: partial(nearbound.bounds.subspace, data.rows, data.rows[::-1], 16)}),
-    "`DocumentIndex`": Job(_documents),
-    "its `search`": Job(_document_search),
-    "its `similar`": Job(_document_similar, 2, 1000),
-    "its `duplicates`": Job(_document_duplicates),
-    "`Recommender.fit`": Job(
-        lambda data: {US: partial(_recommender, data), "implicit": partial(_implicit, data)}, 1, 3000
-    ),
-    "its `recommend`": Job(_recommend, 1, 3000),
-    "its `similar`, one item": Job(_similar_items, 1, 3000),
 }

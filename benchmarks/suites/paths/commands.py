@@ -1,18 +1,13 @@
-"""The jobs of the drop-in, the adapters, the server and the command line."""
+"""The jobs of the command line."""
 
-import http.client
-import json
 import os
-import pickle
 import shutil
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
 
 import faiss
 import numpy as np
@@ -24,93 +19,8 @@ import nearbound
 from ...measure import US, Sides
 from ...results import Figure
 from ...sources import CACHE
-from .. import adapters, annoy, server
 from . import peers
-from .harness import DIM, THREADS, TINY, Input, Job, K, at_three_sizes
-
-
-def _forest(kind: Any, rows: list) -> Any:
-    index = kind(DIM, "angular")
-    for item, row in enumerate(rows):
-        index.add_item(item, row)
-    index.build(10, THREADS)
-    return index
-
-
-def _annoy_build(data: Input) -> Sides:
-    rows = data.rows.tolist()
-    return {name: partial(_forest, kind, rows) for name, kind in annoy.kinds().items()}
-
-
-def _annoy_search(data: Input) -> Sides:
-    def search(index: Any, queries: list = data.queries.tolist()) -> list:  # noqa: B008
-        return [index.get_nns_by_vector(query, K) for query in queries]
-
-    return {name: partial(search, build()) for name, build in _annoy_build(data).items()}
-
-
-def _kneighbors(data: Input) -> Sides:
-    return adapters._sides(lambda search: search.fit(data.rows).kneighbors(data.queries, K))
-
-
-def _radius_graph(data: Input) -> Sides:
-    radius = np.median(nearbound.search(data.queries, data.rows, K, "euclidean").distances[:, -1])
-    return adapters._sides(lambda search: search.fit(data.rows).radius_neighbors_graph(data.queries, radius))
-
-
-def _langchain(data: Input) -> Sides:
-    """Filling the store, and five searches."""
-    from langchain_core.embeddings import Embeddings
-    from langchain_core.vectorstores import InMemoryVectorStore
-
-    from nearbound.integrations.langchain import NearboundVectorStore
-
-    rows, texts = data.rows.tolist(), list(map(str, range(data.count)))
-
-    class LookUp(Embeddings):
-        def embed_documents(self, texts: list[str]) -> list:
-            return [rows[int(text)] for text in texts]
-
-        def embed_query(self, text: str) -> list:
-            return rows[int(text)]
-
-    def use(kind: Any) -> list:
-        return list(map(kind.from_texts(texts, LookUp()).similarity_search, texts[:5]))
-
-    return {US: partial(use, NearboundVectorStore), "in memory": partial(use, InMemoryVectorStore)}
-
-
-ADAPTERS = {
-    "Annoy's `add_item` and `build`": Job(_annoy_build, 1, 5000),
-    "Annoy's `get_nns_by_vector`": Job(_annoy_search, 1, 5000),
-    "scikit-learn's `kneighbors`": Job(_kneighbors),
-    "scikit-learn's `radius_neighbors_graph`": Job(_radius_graph),
-    "LangChain": Job(_langchain, 1, 2000),
-}
-
-
-def served(_: str) -> Iterator[Figure]:
-    """Five requests to `/search`, one after another on one connection, beside one FastAPI route around Faiss's flat \
-index."""
-
-    def post(connection: http.client.HTTPConnection, bodies: list[bytes]) -> None:
-        for body in bodies:
-            connection.request("POST", "/search", body, {"Content-Type": "application/json"})
-            assert len(json.load(connection.getresponse())["ids"]) == K
-
-    def sides(data: Input) -> Sides:
-        servers.close()
-        nearbound.Index(data.rows, "euclidean").save(data.folder / US)
-        (data.folder / "Faiss").write_bytes(pickle.dumps(peers.flat(data.rows)))
-        bodies, calls = [json.dumps({"vector": query}).encode() for query in data.queries[:5].tolist()], {}
-        for name, program in ((US, server._OURS), ("Faiss", ("-c", server._PEER))):
-            address = servers.enter_context(server._serving(program, data.folder / name))[0].removeprefix("http://")
-            calls[name] = partial(post, servers.enter_context(closing(http.client.HTTPConnection(address))), bodies)
-        return calls
-
-    with ExitStack() as servers:
-        yield from at_three_sizes({"`serve`": Job(sides)})
-
+from .harness import TINY, Input, Job, at_three_sizes
 
 _BYTECODE = CACHE / "bytecode"
 # Each command, and a short script that does its job with a peer.
