@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from nearbound.files.errors import BadFile
-from nearbound.files.saved import Stored
+from nearbound.files.saved import Stored, restored, stored
 from nearbound.index.ids import MissingId, as_ids
-from nearbound.index.index import Index
+from nearbound.index.index import Index, state_of
 from nearbound.index.lazy import lazy
 from nearbound.recommend import als, item2vec
 from nearbound.recommend.feedback import Feedback, least_liked
@@ -114,7 +114,7 @@ class Model:
 
     def find(self, role: str, ids: np.ndarray) -> np.ndarray:
         """The row of each "user" or "item", or -1."""
-        state = (self.users if role == "user" else self.items)._state
+        state = state_of(self.users if role == "user" else self.items)
         if len(ids) and (ids.dtype == object) != (state.id_kind == "strings"):
             raise TypeError(f"This model's {role}s are {state.id_kind}, but {ids[:1].tolist()[0]!r} was given.")
         return state.find(ids)
@@ -153,7 +153,7 @@ class Model:
             f"{prefix}average": self.average
         }
         for name in _INDEXES:
-            manifest[name], own = getattr(self, name)._stored(f"{prefix}{name}.")
+            manifest[name], own = stored(getattr(self, name), f"{prefix}{name}.")
             arrays |= own
         return manifest, arrays
 
@@ -169,7 +169,7 @@ class Model:
 
         settings, feedback = read_settings(container, manifest["settings"]), Feedback(**manifest["feedback"])
         items, scoring, users = (
-            Index._read(container, manifest[name], threads, f"{prefix}{name}.") for name in _INDEXES
+            restored(Index, container, manifest[name], threads, f"{prefix}{name}.") for name in _INDEXES
         )
         return cls(settings, feedback, items, scoring, users, checked("average"), read_seen, threads)
 
@@ -210,4 +210,4 @@ def read_settings(container: Any, fields: dict) -> Settings:
 
 def vectors_of(index: Index, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
     """Read-only, and not copied for a slice."""
-    return index._state.segments[0].values[rows].array
+    return state_of(index).segments[0].values[rows].array

@@ -8,7 +8,7 @@ import numpy as np
 
 from nearbound.collectors import Nearest
 from nearbound.index.ids import as_ids
-from nearbound.index.index import Index, drop_own
+from nearbound.index.index import Index, drop_own, state_of
 from nearbound.index.lazy import lazy
 from nearbound.index.neighbors import Neighbors
 from nearbound.index.searchers import restricted
@@ -98,7 +98,7 @@ class Ranker:
 
     @lazy
     def state(self) -> Snapshot:
-        return self.index._searchable()
+        return state_of(self.index)
 
     @lazy
     def _scan(self) -> Scan | None:

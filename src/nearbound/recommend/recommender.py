@@ -8,7 +8,7 @@ import numpy as np
 
 from nearbound.files.saved import Saved, Stored
 from nearbound.index.ids import MissingId, is_one_id
-from nearbound.index.index import Index
+from nearbound.index.index import Index, state_of
 from nearbound.index.neighbors import Neighbors
 from nearbound.index.vectors import whole_number
 from nearbound.recommend.evaluation import Evaluation, recall_and_ndcg
@@ -232,7 +232,7 @@ class Recommender(Saved):
             "users": len(model.users),
             "items": len(model.items),
             "likes": int(np.count_nonzero(model.seen.strengths)),
-            "user_ids": model.users._state.id_kind,
+            "user_ids": state_of(model.users).id_kind,
             "item_ids": facts["ids"],
             "columns": facts["columns"],
         }
@@ -263,7 +263,7 @@ def _known(model: Model, users: Any) -> tuple[np.ndarray, np.ndarray, Lists]:
     if users is None:
         return model.users.ids, vectors_of(model.users), model.seen
     rows = model.require("user", users)
-    return model.users._state.ids_at(rows), vectors_of(model.users, rows), model.seen.take(rows)
+    return state_of(model.users).ids_at(rows), vectors_of(model.users, rows), model.seen.take(rows)
 
 
 def _newcomers(model: Model, history: Any, weights: Any) -> tuple[np.ndarray, Lists, bool]:

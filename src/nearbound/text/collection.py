@@ -15,7 +15,7 @@ import pyarrow as pa
 from nearbound.index import changes
 from nearbound.index.functions import search
 from nearbound.index.ids import as_ids
-from nearbound.index.index import Index
+from nearbound.index.index import Index, index_of, state_of
 from nearbound.index.lazy import lazy
 from nearbound.index.neighbors import Neighbors
 from nearbound.index.snapshot import Snapshot
@@ -38,7 +38,7 @@ def blank_index(metric: Metric, threads: int | None = None) -> Index:
 
 
 def no_labels() -> Snapshot:
-    return Index(metric="chebyshev", method="plain")._state
+    return state_of(Index(metric="chebyshev", method="plain"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,10 +105,10 @@ class Collection:
         shown = ~blank if blank.any() and state.contents.unrelated == np.inf else None
         segments = tuple(
             replace(built, ids=named.ids, read_metadata=named.read_metadata, live=shown)
-            for built, named in zip(index._state.segments, labels.segments, strict=True)
+            for built, named in zip(state_of(index).segments, labels.segments, strict=True)
         )
         described = {name: getattr(labels, name) for name in ("id_kind", "has_metadata", "blank_metadata")}
-        return replace(state, index=index._open(replace(index._state, segments=segments, **described), threads))
+        return replace(state, index=index_of(replace(state_of(index), segments=segments, **described), threads))
 
     def neighbors(self, rows: np.ndarray, distances: np.ndarray) -> Neighbors:
         ids, labels = self.labels.ids_at(rows), self.labels
@@ -153,7 +153,7 @@ class Collection:
 
     def similar(self, ids: Any, k: int, filters: Filters, threads: int) -> Hits:
         assert self.index is not None
-        own, state = self.live if ids is None else self.labels.require(ids), self.index._state
+        own, state = self.live if ids is None else self.labels.require(ids), state_of(self.index)
         view, queries = state.view(*filters), self.contents.queries_at(own, threads)
         if not (len(own) and view.count):
             return self._nothing(len(own), filters)
@@ -161,7 +161,7 @@ class Collection:
             found = self.index.similar(None if ids is None else state.ids_at(own), k, *filters, None, threads)
             keep = np.ones(found.ids.shape, bool)
         else:
-            values = state.values_at(own) if queries is None else self.index._queries(state, queries, threads)
+            values = state.values_at(own) if queries is None else state.queries(queries, threads)
             rows, distances = view.nearest(values, min(k + 1, view.count), 1.0, threads)
             found, keep = self.neighbors(rows, distances), rows != own[:, None]
             keep &= keep.cumsum(axis=1) <= k

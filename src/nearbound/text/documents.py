@@ -13,6 +13,7 @@ from nearbound.files.saved import Saved, Stored
 from nearbound.index import changes
 from nearbound.index.duplicates import Duplicates, duplicate_radius, originals_within
 from nearbound.index.ids import as_ids, is_one_id
+from nearbound.index.index import state_of
 from nearbound.index.neighbors import Neighbors
 from nearbound.index.vectors import whole_number
 from nearbound.metrics import find_metric
@@ -202,7 +203,7 @@ class DocumentIndex(Saved):
             return duplicates_among(state.texts.whole(workers).rows, ids, min_similarity, shingle, workers)
         radius, state = duplicate_radius(self._state.metric, min_similarity, max_distance), self._indexed(workers)
         assert state.index is not None
-        found = originals_within(state.index._state, radius, 1.0, workers)
+        found = originals_within(state_of(state.index), radius, 1.0, workers)
         return Duplicates(state.labels.ids_at(state.live), *found, state.metric)
 
     # Changing

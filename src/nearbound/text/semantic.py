@@ -11,7 +11,7 @@ from nearbound.files.saved import Stored
 from nearbound.index import changes
 from nearbound.index.functions import distance
 from nearbound.index.ids import as_ids
-from nearbound.index.index import Index
+from nearbound.index.index import Index, state_of
 from nearbound.index.lazy import lazy
 from nearbound.index.saving import read_snapshot, stored_snapshot
 from nearbound.index.snapshot import Snapshot, View
@@ -64,7 +64,7 @@ class Passages:
 
     @classmethod
     def empty(cls, record: ModelRecord, blank: Index) -> "Passages":
-        return cls(record, blank._state, np.empty(0, np.int64), np.empty((0, 2), np.int64))
+        return cls(record, state_of(blank), np.empty(0, np.int64), np.empty((0, 2), np.int64))
 
     @lazy
     def _firsts(self) -> np.ndarray:
