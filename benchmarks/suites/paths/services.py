@@ -65,7 +65,7 @@ _SERVED: dict[str, tuple[int, Callable[[Input], tuple], dict[str, Any]]] = {
 }
 
 
-def _served_beside(peer: str, servers: ExitStack) -> Iterator[Figure]:
+def _served_beside(peer: str) -> Iterator[Figure]:
     usual, make, requests = _SERVED[peer]
 
     @cache
@@ -94,15 +94,15 @@ def _served_beside(peer: str, servers: ExitStack) -> Iterator[Figure]:
     def measure(call: partial, ours: bool) -> tuple[float, float]:
         return best_of(call, ours)[0], server._peak_megabytes(call.args[0])
 
-    return at_three_sizes({case: Job(partial(sides, case), 1, usual) for case in requests}, measure)
+    with ExitStack() as servers:
+        yield from at_three_sizes({case: Job(partial(sides, case), 1, usual) for case in requests}, measure)
 
 
 def served(_: str) -> Iterator[Figure]:
     """Five requests, one after another on one connection, beside a FastAPI route around a peer. Memory is the whole \
 server's."""
     for peer in _SERVED:
-        with ExitStack() as servers:
-            yield from _served_beside(peer, servers)
+        yield from _served_beside(peer)
 
 
 def sharded(_: str) -> Iterator[Figure]:
