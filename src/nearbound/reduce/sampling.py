@@ -36,9 +36,10 @@ class Sampler(Reducer):
         with self._unchanged_on_failure():
             rows = self._rows(X, reset=True)
             require_finite(rows, "X", self._workers)
-            return self._choose_among(lambda: [rows], rows.shape[0], y)
+            return self.fit_parts(lambda: [rows], rows.shape[0], y)
 
-    def _choose_among(self, parts: Parts, total: int, y: Any) -> Self:
+    def fit_parts(self, parts: Parts, total: int, y: Any = None) -> Self:
+        """Choose among `total` finite rows that need not fit in memory. `parts()` gives them, a matrix at a time."""
         count = self.n_rows
         if isinstance(count, Real) and not isinstance(count, Integral) and 0 < float(count) <= 1:
             count = max(1, round(total * float(count)))
@@ -48,6 +49,8 @@ class Sampler(Reducer):
         order = chosen.argsort()
         self.rows_, self.weights_ = chosen[order], weights[order]
         return self
+
+    _choose_among = fit_parts
 
     def fit_resample(self, X: Any, y: Any = None) -> tuple[Any, Any]:
         """The chosen rows, and their labels or None."""

@@ -374,3 +374,19 @@ class DocumentIndex(Saved):
         super().__setstate__(saved[0])
         if saved[1] is not None:
             self.tokenizer = saved[1]
+
+
+# For front ends that write whole batches, and so have no use for a Python object for each document.
+
+
+def stored_texts(documents: DocumentIndex, ids: Any) -> tuple[Any, Any]:
+    """`get`, with the texts as an Arrow array."""
+    return documents._documents(ids)
+
+
+def search_hits(documents: DocumentIndex, texts: Any, k: int, where: Any = None) -> Hits:
+    return documents._hits(texts, k, (where, None, None), None)
+
+
+def similar_hits(documents: DocumentIndex, ids: Any, k: int, where: Any = None) -> Hits:
+    return documents._similar(ids, k, (where, None, None), None)

@@ -1,5 +1,6 @@
 """TF-IDF, as scikit-learn's defaults have it, and BM25, as Lucene has it."""
 
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -135,6 +136,31 @@ class Weights:
         columns, out = np.empty(2 * len(keys), np.int32), np.empty(len(keys), np.float32)
         size = _weigh_keys(keys, self._keys, self._idf, self._asked, self._mean_length, columns, out)
         return columns[:size], out[:size]
+
+
+@dataclass(frozen=True, eq=False)
+class Vocabulary:
+    """The columns and weights of some texts' rows. Other texts' words count only if they are among these."""
+
+    terms: list[str]
+    keys: np.ndarray  # (terms,) uint64, rising
+    held: np.ndarray  # (terms,) how many of the texts hold each
+    texts: int
+    metric: str | None  # that the TF-IDF weights suit; None for plain counts
+
+    @classmethod
+    def of(cls, counts: Counts, metric: str | None) -> "Vocabulary":
+        if counts.terms is None or not len(counts.keys):
+            raise ValueError("The texts hold no words.")
+        return cls(counts.terms.to_pylist(), counts.keys, counts.frequencies, len(counts), metric)
+
+    def matrix(self, counts: Counts, threads: int) -> Any:
+        from scipy.sparse import csr_array
+
+        own = counts if counts.keys is self.keys else counts.among(self.keys)
+        if self.metric is None:
+            return csr_array((own.counts, own.columns, own.starts), (len(own), len(self.keys)), np.float32)
+        return Weights(self.keys, self.held, self.texts, 0, "tfidf", self.metric).matrix(own, threads)
 
 
 class TermMatrix(NamedTuple):
