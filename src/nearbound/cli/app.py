@@ -1,54 +1,57 @@
-"""Lists the commands, and turns their failures into messages."""
+"""Lists the commands, and turns their failures and warnings into messages."""
 
 import gc
 import io
 import sys
+import warnings
 from collections.abc import Sequence
 from importlib import import_module
 
-import typer
+import click
 
-from nearbound.cli.options import with_groups
+from nearbound.cli.options import share_ann_metric
+from nearbound.cli.parsing import as_command
 from nearbound.cli.terminal import note
 
-# Plain help, because loading Rich for it would double the time that --help takes.
-app = typer.Typer(
-    help="Find what is similar among vectors, documents and items.",
-    no_args_is_help=True,
-    add_completion=False,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
-)
 # Each command, and the module that holds a function of its name.
 _COMMANDS = {
     **dict.fromkeys(("search", "similar"), "neighbors"),
     **dict.fromkeys(("build", "add", "remove", "info"), "indexes"),
     **{name: name for name in ("recommend", "dedup", "cluster", "reduce", "report", "serve")},
 }
-for _name, _module in _COMMANDS.items():
-    app.command(no_args_is_help=True)(with_groups(getattr(import_module(f"nearbound.cli.{_module}"), _name)))
 
 
-def _show_version(asked: bool) -> None:
-    if asked:
-        from importlib.metadata import version
+class _Commands(click.Group):
+    """Imports only the command that runs."""
 
-        print(f"nearbound {version('nearbound')}")
-        raise typer.Exit
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        return as_command(getattr(import_module(f"nearbound.cli.{_COMMANDS[cmd_name]}"), cmd_name), share_ann_metric)
 
 
-@app.callback()
-def _options(
-    version: bool = typer.Option(False, "--version", callback=_show_version, help="Show the version."),
-) -> None:
-    pass
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="nearbound", message="%(prog)s %(version)s")
+def app() -> None:
+    """Find what is similar among vectors, documents and items."""
 
 
 def run(arguments: Sequence[str] | None = None) -> None:
     """Run one command, and exit with its status."""
+    told: set[str] = set()
+
+    def tell(message: Warning | str, *_: object, **__: object) -> None:
+        if (line := str(message).partition("\n")[0]) not in told:
+            told.add(line)
+            note(line)
+
     try:
-        app(arguments, prog_name="nearbound")
+        with warnings.catch_warnings():
+            warnings.showwarning = tell
+            app(arguments, prog_name="nearbound")
     except (ValueError, TypeError, OSError, MemoryError) as error:
         named = isinstance(error, OSError) and error.filename and f"{error.filename}: {error.strerror}."
         note(f"Error: {named or str(error) or 'out of memory.'}")

@@ -4,12 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
-
-from nearbound.cli.options import Columns, Reading, Threads
+from nearbound.cli.options import SCALE_HELP, Columns, Reading, Threads
+from nearbound.cli.parsing import Argument, Option
 from nearbound.cli.texts import FORMATS, TextInput, Weighting
 
-_File = Annotated[Path, Argument(metavar="FILE", help=f"A saved index, a file of vectors, or texts: {FORMATS}.")]
+_File = Annotated[Path, Argument("FILE", f"A saved index, a file of vectors, or texts: {FORMATS}.")]
 _METRICS = "euclidean, cosine, manhattan or ts-ss. Default: a saved index's own, cosine for texts, or else euclidean."
 _RESTARTS = "How many runs to keep the best of. Default: 10 up to 5,000 rows, or else 1."
 _WEIGHTING = "How to weigh the terms of texts. Default: bm25."
@@ -19,14 +18,14 @@ _LABELS = "A column of known classes, to score the clusters against. It is no pa
 
 @dataclass(frozen=True)
 class Fitting:
-    k: Annotated[int, Option("-k", "--clusters", metavar="N", help="How many clusters to make.", min=1)] = 8
-    metric: Annotated[str | None, Option("--metric", metavar="NAME", help=_METRICS)] = None
-    scale: Annotated[bool, Option("--scale", help="Standardise each column, so that its unit does not matter.")] = False
-    restarts: Annotated[int | None, Option("--restarts", metavar="N", help=_RESTARTS, min=1)] = None
-    seed: Annotated[int, Option("--seed", metavar="N", help="Picks the first centres.", min=0, max=2**32 - 1)] = 0
-    labels: Annotated[str | None, Option("--labels", metavar="COLUMN", help=_LABELS)] = None
-    weighting: Annotated[Weighting | None, Option("--weighting", help=_WEIGHTING)] = None
-    model: Annotated[str | None, Option("--model", metavar="NAME", help=_MODEL)] = None
+    k: Annotated[int, Option("-k --clusters", "N", "How many clusters to make.", min=1)] = 8
+    metric: Annotated[str | None, Option("--metric", "NAME", _METRICS)] = None
+    scale: Annotated[bool, Option("--scale", None, SCALE_HELP)] = False
+    restarts: Annotated[int | None, Option("--restarts", "N", _RESTARTS, min=1)] = None
+    seed: Annotated[int, Option("--seed", "N", "Picks the first centres.", min=0, max=2**32 - 1)] = 0
+    labels: Annotated[str | None, Option("--labels", "COLUMN", _LABELS)] = None
+    weighting: Annotated[Weighting | None, Option("--weighting", None, _WEIGHTING)] = None
+    model: Annotated[str | None, Option("--model", "NAME", _MODEL)] = None
     threads: Threads = None
 
 
@@ -34,17 +33,15 @@ class Fitting:
 class Outputs:
     output: Annotated[
         Path | None,
-        Option("-o", "--output", metavar="FILE", help="Write each row's cluster to a .csv, .tsv, .jsonl or .parquet."),
+        Option("-o --output", "FILE", "Write each row's cluster to a .csv, .tsv, .jsonl or .parquet."),
     ] = None
     summary: Annotated[
         Path | None,
-        Option("--summary", metavar="FILE", help="Write each cluster's size and top terms or nearest rows."),
+        Option("--summary", "FILE", "Write each cluster's size and top terms or nearest rows."),
     ] = None
-    distances: Annotated[
-        Path | None, Option("--distances", metavar="FILE", help="Write the distances between the centres.")
-    ] = None
-    plot: Annotated[Path | None, Option("--plot", metavar="FILE", help="Draw the clusters: .png, .svg or .pdf.")] = None
-    top: Annotated[int, Option("--top", metavar="N", help="Terms or rows to list for a cluster.", min=1, max=100)] = 5
+    distances: Annotated[Path | None, Option("--distances", "FILE", "Write the distances between the centres.")] = None
+    plot: Annotated[Path | None, Option("--plot", "FILE", "Draw the clusters: .png, .svg or .pdf.")] = None
+    top: Annotated[int, Option("--top", "N", "Terms or rows to list for a cluster.", min=1, max=100)] = 5
 
 
 def cluster(

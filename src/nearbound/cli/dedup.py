@@ -4,9 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
-
 from nearbound.cli.options import Columns, Measure, Reading
+from nearbound.cli.parsing import Option
 from nearbound.cli.terminal import counted, note, progress_bars
 from nearbound.cli.texts import AnyData, TextInput, Weighing
 
@@ -17,21 +16,21 @@ _WHOLE_ROWS = (
 )
 _Groups = Annotated[
     Path | None,
-    Option("-o", "--output", metavar="FILE", help="Write the groups to a .csv, .tsv, .jsonl or .parquet file."),
+    Option("-o --output", "FILE", "Write the groups to a .csv, .tsv, .jsonl or .parquet file."),
 ]
 _Cleaned = Annotated[
-    Path | None, Option("--cleaned", metavar="PATH", help="Write a copy of FILE that has only the first of each group.")
+    Path | None, Option("--cleaned", "PATH", "Write a copy of FILE that has only the first of each group.")
 ]
 
 
 @dataclass(frozen=True)
 class Likeness:
-    min_similarity: Annotated[float | None, Option("--min-similarity", metavar="SHARE", help=_SIMILARITY)] = None
-    max_distance: Annotated[float | None, Option("--max-distance", metavar="DISTANCE", help=_DISTANCE)] = None
-    shingle: Annotated[
-        int | None, Option("--shingle", metavar="N", min=1, help="Compare texts by runs of N words. Default: 3.")
-    ] = None
-    whole_rows: Annotated[bool, Option("--whole-rows", help=_WHOLE_ROWS)] = False
+    min_similarity: Annotated[float | None, Option("--min-similarity", "SHARE", _SIMILARITY)] = None
+    max_distance: Annotated[float | None, Option("--max-distance", "DISTANCE", _DISTANCE)] = None
+    shingle: Annotated[int | None, Option("--shingle", "N", "Compare texts by runs of N words. Default: 3.", min=1)] = (
+        None
+    )
+    whole_rows: Annotated[bool, Option("--whole-rows", None, _WHOLE_ROWS)] = False
 
     def options(self, by_shingles: bool) -> dict[str, Any]:
         if self.shingle and not by_shingles:

@@ -4,24 +4,21 @@ import json
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
-
 import nearbound
 from nearbound.cli.large import Memory, Sharding, build_within
 from nearbound.cli.options import Columns, IdColumn, Ids, Measure, Reading, Saved, Threads, Where
+from nearbound.cli.parsing import Option
 from nearbound.cli.terminal import counted, note, printable, progress_bars
 from nearbound.cli.texts import AnyData, TextInput, Weighing
 
-_Target = Annotated[Path, Option("-o", "--output", metavar="INDEX", help="The file to write, such as items.nearbound.")]
-_Replace = Annotated[bool, Option("--replace", help="Let a row take the place of a stored one with the same id.")]
+_Target = Annotated[Path, Option("-o --output", "INDEX", "The file to write, such as items.nearbound.")]
+_Replace = Annotated[bool, Option("--replace", None, "Let a row take the place of a stored one with the same id.")]
 _IdFile = Annotated[
-    Path | None, Option("--ids-from", metavar="FILE", help="A .txt file with an id on each line, or a table of ids.")
+    Path | None, Option("--ids-from", "FILE", "A .txt file with an id on each line, or a table of ids.")
 ]
-_Model = Annotated[
-    str | None, Option("--model", metavar="NAME", help="Where the index's model is now, if it has moved.")
-]
-_Verify = Annotated[bool, Option("--verify", help="Read the whole file, and check every checksum.")]
-_Json = Annotated[bool, Option("--json", help="Print JSON.")]
+_Model = Annotated[str | None, Option("--model", "NAME", "Where the index's model is now, if it has moved.")]
+_Verify = Annotated[bool, Option("--verify", None, "Read the whole file, and check every checksum.")]
+_Json = Annotated[bool, Option("--json", None, "Print JSON.")]
 
 
 def _vector_index(file: Path, measure: Measure, columns: Columns, reading: Reading) -> Any:

@@ -4,22 +4,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
-
 from nearbound.cli.options import Columns, Measure, Reading
+from nearbound.cli.parsing import Option
 
 _HELP = "Build straight into the file within this much memory, such as 2GB. FILE may then be a folder."
-Memory = Annotated[str | None, Option("--memory", metavar="SIZE", help=_HELP)]
+Memory = Annotated[str | None, Option("--memory", "SIZE", _HELP)]
 _SCALED_VALUES = 2**22  # the sample whose means and deviations --scale uses
 
 
 @dataclass(frozen=True)
 class Sharding:
-    shards: Annotated[int | None, Option("--shards", metavar="N", min=1, help="Build in this many shards, on Ray.")] = (
-        None
-    )
+    shards: Annotated[int | None, Option("--shards", "N", "Build in this many shards, on Ray.", min=1)] = None
     address: Annotated[
-        str | None, Option("--address", metavar="ADDRESS", help="A Ray cluster for the shards. Default: a local one.")
+        str | None, Option("--address", "ADDRESS", "A Ray cluster for the shards. Default: a local one.")
     ] = None
 
 

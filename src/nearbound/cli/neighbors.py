@@ -4,27 +4,22 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
-
 from nearbound.cli.options import Columns, Listing, Measure, Reading
+from nearbound.cli.parsing import Argument, Option
 from nearbound.cli.terminal import note, progress_bars
 from nearbound.cli.texts import AnyData, TextInput, Weighing
 
 _Queries = Annotated[
     Path | None,
-    typer.Argument(
-        metavar="[QUERIES]",
-        help="The rows to search for, in any of these formats. Default: the rows named by --id, or the "
+    Argument(
+        "QUERIES",
+        "The rows to search for, in any of these formats. Default: the rows named by --id, or the "
         '"test" array of an HDF5 or .npz FILE.',
     ),
 ]
-_QueryHeader = Annotated[bool | None, typer.Option("--query-header/--no-query-header", help="--header, for QUERIES.")]
-_QueryDataset = Annotated[
-    str | None, typer.Option("--query-dataset", "--query-sheet", metavar="NAME", help="--dataset, for QUERIES.")
-]
-_Texts = Annotated[
-    list[str] | None, typer.Option("--text", metavar="TEXT", help="A text to search for. Repeat it for more.")
-]
+_QueryHeader = Annotated[bool | None, Option("--query-header/--no-query-header", None, "--header, for QUERIES.")]
+_QueryDataset = Annotated[str | None, Option("--query-dataset --query-sheet", "NAME", "--dataset, for QUERIES.")]
+_Texts = Annotated[list[str] | None, Option("--text", "TEXT", "A text to search for. Repeat it for more.")]
 
 
 def _opened(

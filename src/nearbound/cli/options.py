@@ -1,27 +1,14 @@
 """The arguments and options that commands share. A command takes a whole group by naming its dataclass."""
 
-import inspect
-from collections.abc import Callable
-from dataclasses import dataclass, is_dataclass, replace
-from enum import StrEnum
-from functools import wraps
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from typer import Argument, Option
+from nearbound.cli.parsing import Argument, Option
 
 if TYPE_CHECKING:
     from nearbound.files.choice import Choice
     from nearbound.files.source import Source
-
-
-class Mark(StrEnum):
-    point = "."
-    comma = ","
-
-
-def option(name: str, metavar: str | None, help: str, **more: Any) -> Any:
-    return Option(*name.split(), metavar=metavar, help=help, **more)
 
 
 VECTOR_FORMATS = (
@@ -36,46 +23,45 @@ _METHODS = "auto (the default), scan or plain; or, with --recall, partitions, gr
 _ANN_METRIC = "The metric that an .ann file was built with. It and --metric are each other's default."
 _WHERE = "Only rows whose metadata passes, as in 'year>=2020', 'lang=ko' or 'lang in ko,ja'. Repeat it for more tests."
 _COLUMNS = "The vector's columns: names, numbers from 1 or ranges, as in a,b,e:h."
+SCALE_HELP = "Standardise each column, so that its unit does not matter."
 
-Saved = Annotated[Path, Argument(metavar="INDEX", help="A saved index.")]
-Threads = Annotated[int | None, option("--threads", "N", "Threads to work with. Default: all.", min=1)]
-Ids = Annotated[list[str] | None, option("--id", "ID", "A stored row. Repeat it for more.")]
-Where = Annotated[list[str] | None, option("--where", "TEST", _WHERE)]
-IdColumn = Annotated[str | None, option("--id-column", "COLUMN", "The column that names the rows.")]
+Saved = Annotated[Path, Argument("INDEX", "A saved index.")]
+Threads = Annotated[int | None, Option("--threads", "N", "Threads to work with. Default: all.", min=1)]
+Ids = Annotated[list[str] | None, Option("--id", "ID", "A stored row. Repeat it for more.")]
+Where = Annotated[list[str] | None, Option("--where", "TEST", _WHERE)]
+IdColumn = Annotated[str | None, Option("--id-column", "COLUMN", "The column that names the rows.")]
 
 
 @dataclass(frozen=True)
 class Listing:
-    k: Annotated[int, option("-k", "N", "How many neighbours to list for each row.", min=1)] = 10
-    output: Annotated[Path | None, option("-o --output", "FILE", "Write a .csv, .tsv, .jsonl or .parquet file.")] = None
+    k: Annotated[int, Option("-k", "N", "How many neighbours to list for each row.", min=1)] = 10
+    output: Annotated[Path | None, Option("-o --output", "FILE", "Write a .csv, .tsv, .jsonl or .parquet file.")] = None
     ids: Ids = None
     where: Where = None
-    show: Annotated[list[str] | None, option("--show", "LIST", "Metadata columns to add to the results, or all.")] = (
+    show: Annotated[list[str] | None, Option("--show", "LIST", "Metadata columns to add to the results, or all.")] = (
         None
     )
 
 
 @dataclass(frozen=True)
 class Measure:
-    metric: Annotated[str | None, option("--metric", "NAME", _METRICS)] = None
-    p: Annotated[float | None, option("--p", "POWER", "The power of the minkowski metric.")] = None
-    recall: Annotated[float | None, option("--recall", "SHARE", _RECALL)] = None
-    method: Annotated[str | None, option("--method", "NAME", _METHODS)] = None
-    trees: Annotated[int | None, option("--trees", "N", "How many trees the forest has.", min=1)] = None
-    split: Annotated[str | None, option("--split", "NAME", "The forest's splits: two-means or random.")] = None
-    scale: Annotated[bool, option("--scale", None, "Standardise each column, so that its unit does not matter.")] = (
-        False
-    )
+    metric: Annotated[str | None, Option("--metric", "NAME", _METRICS)] = None
+    p: Annotated[float | None, Option("--p", "POWER", "The power of the minkowski metric.")] = None
+    recall: Annotated[float | None, Option("--recall", "SHARE", _RECALL)] = None
+    method: Annotated[str | None, Option("--method", "NAME", _METHODS)] = None
+    trees: Annotated[int | None, Option("--trees", "N", "How many trees the forest has.", min=1)] = None
+    split: Annotated[str | None, Option("--split", "NAME", "The forest's splits: two-means or random.")] = None
+    scale: Annotated[bool, Option("--scale", None, SCALE_HELP)] = False
     threads: Threads = None
 
 
 @dataclass(frozen=True)
 class Columns:
-    vector: Annotated[list[str] | None, option("--columns", "LIST", _COLUMNS)] = None
+    vector: Annotated[list[str] | None, Option("--columns", "LIST", _COLUMNS)] = None
     metadata: Annotated[
-        list[str] | None, option("--metadata", "LIST", "Columns that describe the rows and are no part of the vector.")
+        list[str] | None, Option("--metadata", "LIST", "Columns that describe the rows and are no part of the vector.")
     ] = None
-    exclude: Annotated[list[str] | None, option("--exclude", "LIST", "Columns to leave out.")] = None
+    exclude: Annotated[list[str] | None, Option("--exclude", "LIST", "Columns to leave out.")] = None
     id_column: IdColumn = None
 
     def choice(self, *filtered: str) -> "Choice":
@@ -86,25 +72,24 @@ class Columns:
 
 @dataclass(frozen=True)
 class Reading:
-    encoding: Annotated[str, option("--encoding", "NAME", "The encoding of text files, such as cp949.")] = "utf-8"
-    decimal: Annotated[Mark | None, option("--decimal", None, "The decimal mark. Default: detect.")] = None
+    encoding: Annotated[str, Option("--encoding", "NAME", "The encoding of text files, such as cp949.")] = "utf-8"
+    decimal: Annotated[Literal[".", ","] | None, Option("--decimal", None, "The decimal mark. Default: detect.")] = None
     header: Annotated[
-        bool | None, option("--header/--no-header", None, "Whether the first row names the columns. Default: detect.")
+        bool | None, Option("--header/--no-header", None, "Whether the first row names the columns. Default: detect.")
     ] = None
     dataset: Annotated[
-        str | None, option("--dataset --sheet", "NAME", "The array or sheet to read, if FILE has several.")
+        str | None, Option("--dataset --sheet", "NAME", "The array or sheet to read, if FILE has several.")
     ] = None
-    ann_dim: Annotated[int | None, option("--ann-dim", "N", "The dimension of an .ann file.", min=1)] = None
-    ann_metric: Annotated[str | None, option("--ann-metric", "NAME", _ANN_METRIC)] = None
+    ann_dim: Annotated[int | None, Option("--ann-dim", "N", "The dimension of an .ann file.", min=1)] = None
+    ann_metric: Annotated[str | None, Option("--ann-metric", "NAME", _ANN_METRIC)] = None
 
     def source(self, path: Path) -> "Source":
         from nearbound.files.source import Source
 
-        decimal = self.decimal and self.decimal.value
-        return Source(path, self.encoding, self.header, decimal, self.dataset, self.ann_dim, self.ann_metric)
+        return Source(path, self.encoding, self.header, self.decimal, self.dataset, self.ann_dim, self.ann_metric)
 
 
-def _share_metric(given: dict[str, Any]) -> None:
+def share_ann_metric(given: dict[str, Any]) -> None:
     """One name serves both for reading an .ann file and for searching it."""
     reading, measure = given.get("reading"), given.get("measure")
     if reading and reading.ann_dim:
@@ -114,22 +99,3 @@ def _share_metric(given: dict[str, Any]) -> None:
             given["measure"] = replace(
                 measure, metric={"angular": "cosine"}.get(reading.ann_metric, reading.ann_metric)
             )
-
-
-def with_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """Show Typer the fields of each dataclass parameter as options, and hand the command the dataclass."""
-    own = inspect.signature(command).parameters
-    grouped = [name for name in own if is_dataclass(own[name].annotation)]
-    groups = {name: inspect.signature(own[name].annotation).parameters for name in grouped}
-
-    @wraps(command)
-    def run(**given: Any) -> None:
-        for name, fields in groups.items():
-            given[name] = own[name].annotation(**{field: given.pop(field) for field in fields})
-        _share_metric(given)
-        command(**given)
-
-    flat = [p.replace(kind=p.KEYWORD_ONLY) for name in own for p in groups.get(name, {name: own[name]}).values()]
-    run.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
-    run.__annotations__ = {p.name: p.annotation for p in flat}
-    return run

@@ -4,9 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument
-
-from nearbound.cli.options import Columns, Reading, Threads, option
+from nearbound.cli.options import Columns, Reading, Threads
+from nearbound.cli.parsing import Argument, Option
 from nearbound.cli.texts import TextInput
 
 # Each method, and its class in `nearbound.reduce`.
@@ -44,34 +43,34 @@ _OUTPUT = "Write the reduced rows: .npy, .parquet, .csv, .tsv or .jsonl; or .nea
 
 @dataclass(frozen=True)
 class Plan:
-    method: Annotated[str | None, option("-m --method", "NAME", _METHOD)] = None
-    size: Annotated[int | None, option("-n --size", "N", _SIZE, min=1)] = None
-    keep: Annotated[float | None, option("--keep", "SHARE", _KEEP)] = None
-    using: Annotated[Path | None, option("--using", "REDUCER", "Apply a reducer that --save wrote.")] = None
-    settings: Annotated[list[str] | None, option("--set", "NAME=VALUE", _SET)] = None
-    labels: Annotated[str | None, option("--labels", "COLUMN", _LABELS)] = None
-    fit_rows: Annotated[int | None, option("--fit-rows", "N", _FIT_ROWS, min=2)] = None
-    seed: Annotated[int, option("--seed", "N", "Seeds every random choice.", min=0, max=2**32 - 1)] = 0
+    method: Annotated[str | None, Option("-m --method", "NAME", _METHOD)] = None
+    size: Annotated[int | None, Option("-n --size", "N", _SIZE, min=1)] = None
+    keep: Annotated[float | None, Option("--keep", "SHARE", _KEEP)] = None
+    using: Annotated[Path | None, Option("--using", "REDUCER", "Apply a reducer that --save wrote.")] = None
+    settings: Annotated[list[str] | None, Option("--set", "NAME=VALUE", _SET)] = None
+    labels: Annotated[str | None, Option("--labels", "COLUMN", _LABELS)] = None
+    fit_rows: Annotated[int | None, Option("--fit-rows", "N", _FIT_ROWS, min=2)] = None
+    seed: Annotated[int, Option("--seed", "N", "Seeds every random choice.", min=0, max=2**32 - 1)] = 0
     threads: Threads = None
 
 
 @dataclass(frozen=True)
 class Scoring:
-    evaluate: Annotated[bool, option("--evaluate", None, "Score the reducer on held-out rows.")] = False
-    metric: Annotated[str | None, option("--metric", "NAME", _METRIC)] = None
-    p: Annotated[float | None, option("--p", "POWER", "The power of the minkowski metric.")] = None
-    k: Annotated[int, option("-k", "N", "How many neighbours count.", min=1)] = 10
-    rerank: Annotated[bool, option("--rerank", None, "Let --keep count on re-ranking 10 k candidates.")] = False
+    evaluate: Annotated[bool, Option("--evaluate", None, "Score the reducer on held-out rows.")] = False
+    metric: Annotated[str | None, Option("--metric", "NAME", _METRIC)] = None
+    p: Annotated[float | None, Option("--p", "POWER", "The power of the minkowski metric.")] = None
+    k: Annotated[int, Option("-k", "N", "How many neighbours count.", min=1)] = 10
+    rerank: Annotated[bool, Option("--rerank", None, "Let --keep count on re-ranking 10 k candidates.")] = False
 
 
 @dataclass(frozen=True)
 class Outputs:
-    output: Annotated[Path | None, option("-o --output", "FILE", _OUTPUT)] = None
-    save: Annotated[Path | None, option("--save", "REDUCER", "Write the fitted reducer, for --using.")] = None
+    output: Annotated[Path | None, Option("-o --output", "FILE", _OUTPUT)] = None
+    save: Annotated[Path | None, Option("--save", "REDUCER", "Write the fitted reducer, for --using.")] = None
 
 
 def reduce(
-    file: Annotated[Path, Argument(metavar="FILE", help=_FILE)],
+    file: Annotated[Path, Argument("FILE", _FILE)],
     plan: Plan,
     outputs: Outputs,
     scoring: Scoring,

@@ -4,9 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
-
 from nearbound.cli.options import Columns, Reading, Threads
+from nearbound.cli.parsing import Argument, Option
 from nearbound.cli.texts import TextInput
 
 _FILE = "A file of vectors, a folder of .npy or Parquet files, a saved index, or texts."
@@ -17,16 +16,16 @@ _METRIC = "The distance whose neighbours count. Default: a saved index's own, or
 
 @dataclass(frozen=True)
 class Options:
-    output: Annotated[Path | None, Option("-o", "--output", metavar="FILE", help=_OUTPUT)] = None
-    labels: Annotated[str | None, Option("--labels", metavar="COLUMN", help=_LABELS)] = None
-    metric: Annotated[str | None, Option("--metric", metavar="NAME", help=_METRIC)] = None
-    p: Annotated[float | None, Option("--p", metavar="POWER", help="The power of the minkowski metric.")] = None
-    seed: Annotated[int, Option("--seed", metavar="N", help="Seeds the samples.", min=0, max=2**32 - 1)] = 0
+    output: Annotated[Path | None, Option("-o --output", "FILE", _OUTPUT)] = None
+    labels: Annotated[str | None, Option("--labels", "COLUMN", _LABELS)] = None
+    metric: Annotated[str | None, Option("--metric", "NAME", _METRIC)] = None
+    p: Annotated[float | None, Option("--p", "POWER", "The power of the minkowski metric.")] = None
+    seed: Annotated[int, Option("--seed", "N", "Seeds the samples.", min=0, max=2**32 - 1)] = 0
     threads: Threads = None
 
 
 def report(
-    file: Annotated[Path, Argument(metavar="FILE", help=_FILE)],
+    file: Annotated[Path, Argument("FILE", _FILE)],
     options: Options,
     text: TextInput,
     columns: Columns,

@@ -4,24 +4,21 @@ import os
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
-
 from nearbound.cli.options import Threads
+from nearbound.cli.parsing import Argument, Option
 from nearbound.server.limits import Limits
 
 _TOKEN_VARIABLE = "NEARBOUND_TOKEN"
-_SAVED = Argument(metavar="INDEX", help="A saved index of vectors or documents, or a saved recommender.")
-_HOST = Option("--host", metavar="ADDRESS", help="The address to listen on. Any but loopback needs a token.")
-_PORT = Option("--port", metavar="N", min=0, max=65535, help="The port to listen on; 0 takes a free one.")
-_TOKEN = Option(
-    "--token-file", metavar="FILE", help=f"Holds the token that callers must send. Or set {_TOKEN_VARIABLE}."
-)
-_COPY = Option("--copy/--no-copy", help="Serve a private copy, so that writing into INDEX cannot disturb searches.")
-_WAIT = Option("--max-wait", metavar="SECONDS", min=0.001, help="How long a request may wait for its turn.")
+_SAVED = Argument("INDEX", "A saved index of vectors or documents, or a saved recommender.")
+_HOST = Option("--host", "ADDRESS", "The address to listen on. Any but loopback needs a token.")
+_PORT = Option("--port", "N", "The port to listen on; 0 takes a free one.", min=0, max=65535)
+_TOKEN = Option("--token-file", "FILE", f"Holds the token that callers must send. Or set {_TOKEN_VARIABLE}.")
+_COPY = Option("--copy/--no-copy", None, "Serve a private copy, so that writing into INDEX cannot disturb searches.")
+_WAIT = Option("--max-wait", "SECONDS", "How long a request may wait for its turn.", min=0.001)
 
 
 def _most(name: str, what: str) -> object:
-    return Option(f"--max-{name}", metavar="N", min=1, help=f"The most {what}.")
+    return Option(f"--max-{name}", "N", f"The most {what}.", min=1)
 
 
 def serve(

@@ -2,49 +2,41 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
-
-from typer import Argument, Option
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
 from nearbound.cli.options import VECTOR_FORMATS, Columns, Reading
+from nearbound.cli.parsing import Argument, Option
 from nearbound.cli.terminal import note
 
 if TYPE_CHECKING:
     from nearbound.files.texts import Texts
 
 FORMATS = "a folder of text files, a file with a text on each line, or a table with a column of texts"
-AnyData = Annotated[
-    Path, Argument(metavar="FILE", help=f"A saved index; texts, as {FORMATS}; or vectors: {VECTOR_FORMATS}")
-]
+AnyData = Annotated[Path, Argument("FILE", f"A saved index; texts, as {FORMATS}; or vectors: {VECTOR_FORMATS}")]
 Result = TypeVar("Result")
 
 
-class Weighting(StrEnum):
-    tfidf = "tfidf"
-    bm25 = "bm25"
+Weighting = Literal["tfidf", "bm25"]
 
 
 @dataclass(frozen=True)
 class Weighing:
     weighting: Annotated[
-        Weighting | None, Option("--weighting", help="How to weigh the terms of texts. Default: tfidf.")
+        Weighting | None, Option("--weighting", None, "How to weigh the terms of texts. Default: tfidf.")
     ] = None
     model: Annotated[
         str | None,
-        Option(
-            "--model", metavar="NAME", help="Embed texts with a sentence model: its Hugging Face name or its folder."
-        ),
+        Option("--model", "NAME", "Embed texts with a sentence model: its Hugging Face name or its folder."),
     ] = None
 
 
 @dataclass(frozen=True)
 class TextInput:
     text_column: Annotated[
-        str | None, Option("--text-column", metavar="COLUMN", help="Read texts, from this column of a table.")
+        str | None, Option("--text-column", "COLUMN", "Read texts, from this column of a table.")
     ] = None
-    lines: Annotated[bool, Option("--lines", help="Read texts, one from each line.")] = False
+    lines: Annotated[bool, Option("--lines", None, "Read texts, one from each line.")] = False
 
     def applies(self, path: Path, columns: Columns, reading: Reading) -> bool:
         """Whether a data file or folder is to be read as texts. --columns asks for vectors."""

@@ -1,0 +1,76 @@
+"""Makes a Click command of an annotated function. A parameter that is a dataclass stands for all of its fields."""
+
+import inspect
+import sys
+from collections.abc import Callable
+from dataclasses import is_dataclass
+from types import NoneType
+from typing import Any, Literal, NamedTuple, get_args, get_origin
+
+import click
+
+
+class Option(NamedTuple):
+    names: str  # parted by spaces
+    metavar: str | None
+    help: str
+    min: float | None = None
+    max: float | None = None
+
+
+class Argument(NamedTuple):
+    metavar: str
+    help: str
+
+
+def _parameter(declared: inspect.Parameter) -> click.Parameter:
+    """Its annotation is `Annotated[kind, Option(...)]`. A list may be repeated, and a Literal is a choice."""
+    kind, spec = get_args(declared.annotation)
+    kind = get_args(kind)[0] if NoneType in get_args(kind) else kind
+    if required := declared.default is declared.empty:
+        settings: dict[str, Any] = {"required": True}
+    else:
+        settings = {"default": declared.default, "required": False}
+    if isinstance(spec, Argument):
+        metavar = spec.metavar if required else f"[{spec.metavar}]"
+        return click.Argument([declared.name], type=kind, metavar=metavar, **settings)
+    if kind is bool:
+        settings["is_flag"] = True
+    elif get_origin(kind) is list:
+        settings = {"multiple": True, "callback": lambda _context, _option, given: list(given) or None}
+    elif get_origin(kind) is Literal:
+        settings["type"] = click.Choice(get_args(kind))
+    elif spec.min is not None:
+        settings["type"] = (click.IntRange if kind is int else click.FloatRange)(spec.min, spec.max)
+    else:
+        settings["type"] = kind
+    names = [*spec.names.split(), declared.name]
+    return click.Option(names, metavar=spec.metavar, help=spec.help, show_default=True, **settings)
+
+
+def as_command(function: Callable[..., None], adjust: Callable[[dict[str, Any]], None]) -> click.Command:
+    """`adjust` may change the function's arguments before it is called."""
+    own = inspect.signature(function).parameters
+    groups = {name: inspect.signature(p.annotation).parameters for name, p in own.items() if is_dataclass(p.annotation)}
+    flat = [declared for name in own for declared in groups.get(name, {name: own[name]}).values()]
+
+    def call(**given: Any) -> None:
+        for name, fields in groups.items():
+            given[name] = own[name].annotation(**{field: given.pop(field) for field in fields})
+        adjust(given)
+        try:
+            function(**given)
+        except KeyboardInterrupt:
+            sys.exit(130)  # Click would make it 1, which stands for bad input
+
+    specs = (get_args(declared.annotation)[1] for declared in flat)
+    arguments = [f"{spec.metavar}: {spec.help}" for spec in specs if isinstance(spec, Argument)]
+    about = inspect.getdoc(function) or ""
+    return click.Command(
+        function.__name__,
+        callback=call,
+        params=list(map(_parameter, flat)),
+        help="\n\n".join([about, *arguments]),
+        short_help=about.partition("\n")[0],
+        no_args_is_help=True,
+    )
