@@ -51,11 +51,11 @@ def test_version_1_files_open(name, tmp_path):
 
 
 def test_the_kept_files_hold_every_kind_of_record():
-    from nearbound.index.saving import _RECORDS
+    from nearbound.index.saving import RECORDS
 
     paths = [*map(kept, ANSWERS), KEPT.parents[1] / "sparse" / "version1" / "sparse.nearbound"]
     held = set(re.findall(r'"record": "(\w+)"', json.dumps([Container.open(path).manifest for path in paths])))
-    assert {kind.__name__ for kind in _RECORDS} - held <= {"GapMaxGrid", "SparseScan"}  # each has another's fields
+    assert set(RECORDS) - held <= {"GapMaxGrid", "SparseScan"}  # each has another's fields
     assert len(Container.open(kept("levels")).arrays["segment0.search.exact.codes.scales"]) > 1
     assert len(Container.open(kept("heads")).arrays["segment0.search.approximate.1.links.nibbles.axes"])
     assert "segment0.search.exact.lists.starts" in Container.open(kept("scan")).arrays

@@ -6,7 +6,7 @@ container, which is a JSON header and the raw bytes, is written and read here. d
 
 import json
 import mmap
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -15,6 +15,7 @@ from xxhash import xxh3_64_hexdigest
 
 from nearbound.files.errors import BadFile
 from nearbound.files.regions import Region, bytes_of
+from nearbound.files.replacing import write_through
 from nearbound.runtime.threads import run_slices, thread_count
 
 FORMAT, VERSION = "nearbound", 1
@@ -24,23 +25,26 @@ _HEADER_ROOM = 2**16  # for a draft's settings and blocks, which take a third of
 _TYPES = {f"{kind.upper()}{8 * size}": np.dtype(f"<{kind}{size}") for kind in "ui" for size in (1, 2, 4, 8)}
 _TYPES |= {"F16": np.dtype("<f2"), "F32": np.dtype("<f4"), "F64": np.dtype("<f8"), "BOOL": np.dtype(bool)}
 _NAMES = {dtype: name for name, dtype in _TYPES.items()}
-
-
-def _checksum(size: int, piece: Callable[[slice], np.ndarray]) -> str:
-    digests = run_slices(lambda part: xxh3_64_hexdigest(piece(part).data), size, _CHUNK, min(thread_count(None), 4))
-    return xxh3_64_hexdigest("".join(digests).encode())
+_canonical_json = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
 
 
 def _block_checksum(block: np.ndarray | Region) -> str:
-    if isinstance(block, np.ndarray):
-        return _checksum(block.nbytes, bytes_of(block).__getitem__)
-    data = block.view((block.nbytes,), np.uint8)
-    return _checksum(block.nbytes, lambda part: data.read(part.start, part.stop))
+    if isinstance(block, np.ndarray) and 0 < block.nbytes <= _CHUNK:
+        return xxh3_64_hexdigest(xxh3_64_hexdigest(np.ascontiguousarray(block).data).encode())
+    data = bytes_of(block) if isinstance(block, np.ndarray) else block.view((block.nbytes,), np.uint8)
+
+    def digest(part: slice) -> str:
+        return xxh3_64_hexdigest(
+            (data[part] if isinstance(data, np.ndarray) else data.read(part.start, part.stop)).data
+        )
+
+    digests = run_slices(digest, block.nbytes, _CHUNK, min(thread_count(None), 4))
+    return xxh3_64_hexdigest("".join(digests).encode())
 
 
 def _header_checksum(header: dict) -> str:
     rest = {**header, "__metadata__": {**header["__metadata__"], "checksum": ""}}
-    return xxh3_64_hexdigest(json.dumps(rest, sort_keys=True, separators=(",", ":")).encode())
+    return xxh3_64_hexdigest(_canonical_json(rest).encode())
 
 
 def _padded(arrays: Mapping[str, Any]) -> dict[str, Any]:
@@ -73,16 +77,9 @@ def _header(manifest: dict, blocks: Mapping[str, Any], least_size: int = 0) -> b
     return len(text).to_bytes(8, "little") + text
 
 
-def _write_array(file: BinaryIO, array: np.ndarray) -> None:
-    data = bytes_of(array)
-    for start in range(0, len(data), _CHUNK):  # in pieces, so that Ctrl-C is prompt
-        file.write(data[start : start + _CHUNK].data)
-
-
 def write_container(file: BinaryIO, manifest: dict, arrays: dict[str, np.ndarray]) -> None:
-    file.write(_header(manifest, blocks := _padded(arrays)))
-    for array in blocks.values():
-        _write_array(file, array)
+    header = _header(manifest, blocks := _padded(arrays))
+    write_through(file, [memoryview(header), *(bytes_of(array).data for array in blocks.values())])
 
 
 class Draft:
@@ -115,8 +112,7 @@ class Draft:
         header = _header(manifest, _padded(written) | rest, self._start)
         assert len(header) == self._start
         self._file.seek(self._end)
-        for array in rest.values():
-            _write_array(self._file, array)
+        write_through(self._file, [bytes_of(array).data for array in rest.values()])
         self._file.seek(0)
         self._file.write(header)
         self._file.flush()
@@ -129,9 +125,9 @@ def _aligned(offset: int) -> int:
 class Container:
     """The header is checked on opening. An array is checked when `verify` is first asked to."""
 
-    folder: Path | None = None  # where its file lies
+    path: Path | None = None
 
-    def __init__(self, data: np.ndarray, name: str) -> None:
+    def __init__(self, data: np.ndarray, name: str, mapping: Any = None) -> None:
         self.name = name
         header, start = self._read_header(data)
         notes = header.pop("__metadata__")
@@ -141,26 +137,24 @@ class Container:
         if len(data) != size:
             state = "cut short" if len(data) < size else "damaged"
             raise BadFile(f"{name} is {state}: it should have {size:,} bytes, but has {len(data):,}.")
-        self._pages: tuple[Any, int] = None, data.ctypes.data  # the mapping, if there is one, and its address
+        self._data, self._mapping = data, mapping
         self.arrays: dict[str, np.ndarray] = {
-            block: data[start:][slice(*entry["data_offsets"])].view(_TYPES[entry["dtype"]]).reshape(entry["shape"])
+            block: np.ndarray(entry["shape"], _TYPES[entry["dtype"]], data, start + entry["data_offsets"][0])
             for block, entry in header.items()
         }
 
     @classmethod
     def open(cls, path: Path) -> "Container":
-        with path.open("rb") as file:
+        with open(path, "rb", buffering=0) as file:
             container = cls.map(file, str(path))
-        container.folder = path.resolve().parent
+        container.path = path
         return container
 
     @classmethod
     def map(cls, file: BinaryIO, name: str) -> "Container":
         """The file, which must stand at its start, may then be closed."""
         mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if file.read(1) else b""
-        container = cls(np.frombuffer(mapped, np.uint8), name)
-        container._pages = mapped, container._pages[1]
-        return container
+        return cls(np.frombuffer(mapped, np.uint8), name, mapped)
 
     def _read_header(self, data: np.ndarray) -> tuple[dict[str, Any], int]:
         opening = data[:64].tobytes()
@@ -180,27 +174,24 @@ class Container:
                 header["__metadata__"]["checksum"] == _header_checksum(header),
             )
         except (ValueError, KeyError, TypeError):
-            raise self.damaged("header") from None
+            raise BadFile(self.damage("header")) from None
         if version > VERSION:
             raise BadFile(
                 f"{self.name} has format version {version}, and this release reads up to {VERSION}. Upgrade nearbound."
             )
         if not intact:
-            raise self.damaged("header")
+            raise BadFile(self.damage("header"))
         return header, 8 + length
 
-    def damaged(self, part: str) -> BadFile:
-        return BadFile(
-            f"{self.name} is damaged: the checksum of its {part} does not match. Restore it or build it again."
-        )
+    def damage(self, part: str) -> str:
+        return f"{self.name} is damaged: the checksum of its {part} does not match. Restore it or build it again."
 
     def expect_reads(self, block: str, scattered: bool) -> None:
         """The system reads far around each page that it lacks, which for a few rows would only push others out."""
-        (mapped, base), array = self._pages, self.arrays[block]
-        if hasattr(mapped, "madvise") and array.nbytes >= _LARGE:
-            start = array.ctypes.data - base
+        if (array := self.arrays[block]).nbytes >= _LARGE and hasattr(self._mapping, "madvise"):
+            start = array.ctypes.data - self._data.ctypes.data
             advice = mmap.MADV_RANDOM if scattered else mmap.MADV_NORMAL
-            mapped.madvise(advice, start - start % mmap.PAGESIZE, array.nbytes)
+            self._mapping.madvise(advice, start - start % mmap.PAGESIZE, array.nbytes)
 
     def verify(self, blocks: Any = None) -> None:
         """Check the named arrays, or all."""
@@ -208,7 +199,7 @@ class Container:
             expected = self._unverified.get(block)
             self.expect_reads(block, scattered=False)
             if expected and _block_checksum(self.arrays[block]) != expected:
-                raise self.damaged(f"block {block}")
+                raise BadFile(self.damage(f"block {block}"))
             self._unverified.pop(block, None)
 
 

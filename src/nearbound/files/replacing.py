@@ -1,17 +1,22 @@
 """Replaces a file so that its path holds the whole old one or the whole new one, whatever happens."""
 
 import contextlib
+import ctypes
 import errno
+import io
 import os
-import shutil
+import stat
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import cache
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
-_DRAFTS = ".nearbound-*.tmp"
-_OPEN_FILES = Path("/proc/self/fd")
+_DRAFT_START, _DRAFT_END = ".nearbound-", ".tmp"
+_OPEN_FILES = "/proc/self/fd"
+_PIECE = 2**20  # bytes
+_START_WRITING = 2  # SYNC_FILE_RANGE_WRITE
 _ABANDONED_AFTER_SECONDS = 24 * 3600
 
 
@@ -22,47 +27,86 @@ def replacing(path: Path, renaming: contextlib.AbstractContextManager | None = N
     `renaming` surrounds only the moment at which it does.
     """
     target = Path(os.path.realpath(path))
-    draft = target.parent / _DRAFTS.replace("*", os.urandom(6).hex())
+    folder = target.parent
+    draft = folder / f"{_DRAFT_START}{os.urandom(6).hex()}{_DRAFT_END}"
     try:
-        if target.exists() and not target.is_file():  # renaming would put a file in the place of a pipe or device
-            raise OSError(*((errno.EISDIR, "Is a folder") if target.is_dir() else (errno.EINVAL, "Not a regular file")))
-        _remove_abandoned_drafts(target.parent)
+        mode = _permissions(target)
+        _remove_abandoned_drafts(folder)
         with contextlib.ExitStack() as until_renamed:
-            with _unnamed(target.parent) or draft.open("x+b") as file:
-                alias = draft if draft.exists() else _OPEN_FILES / str(file.fileno())
+            with (unnamed := _unnamed(folder)) or draft.open("x+b") as file:
+                alias = f"{_OPEN_FILES}/{file.fileno()}" if unnamed else draft
                 until_renamed.enter_context(_claim(alias))
-                with contextlib.suppress(FileNotFoundError, PermissionError):  # some file systems have no modes
-                    shutil.copymode(target, alias)
+                if mode is not None:
+                    with contextlib.suppress(PermissionError):  # some file systems have no modes
+                        os.chmod(alias, mode)
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
                 until_renamed.enter_context(renaming or contextlib.nullcontext())
-                if alias != draft:
+                if unnamed:
                     os.link(alias, draft, src_dir_fd=file.fileno())  # given any descriptor, Python follows the alias
-            draft.replace(target)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror or str(error), str(path)) from None
-    finally:
+            os.replace(draft, target)
+    except BaseException as error:
         with contextlib.suppress(OSError):
             draft.unlink()
+        if isinstance(error, OSError):
+            raise OSError(error.errno, error.strerror or str(error), str(path)) from None
+        raise
     with contextlib.suppress(OSError):  # Windows and some file systems cannot sync a folder
-        folder = os.open(target.parent, os.O_RDONLY)
+        opened = os.open(folder, os.O_RDONLY)
         try:
-            os.fsync(folder)
+            os.fsync(opened)
         finally:
-            os.close(folder)
+            os.close(opened)
+
+
+@cache
+def _linux_calls() -> tuple[Any, Any]:
+    """Python has neither. Its `posix_fallocate` writes to every block where a file system cannot reserve them."""
+    library, number, size = ctypes.CDLL(None), ctypes.c_int, ctypes.c_int64
+    library.fallocate.argtypes = number, number, size, size
+    library.sync_file_range.argtypes = number, size, size, ctypes.c_uint
+    return library.fallocate, library.sync_file_range
+
+
+def write_through(file: BinaryIO, parts: Sequence[memoryview]) -> None:
+    """Write bytes that will be synced. On Linux, the disk takes each piece while the next is being copied.
+
+    Both system calls are only hints, so their errors are left for the writes and the sync to report.
+    """
+    size = sum(map(len, parts))
+    hinted = size > 2 * _PIECE and sys.platform == "linux" and not isinstance(file, io.BytesIO)
+    if hinted:
+        (reserve, start_writing), sent = _linux_calls(), file.tell()
+        reserve(file.fileno(), 0, sent, size)
+    for part in parts:
+        for start in range(0, len(part), _PIECE):  # which also keeps Ctrl-C prompt
+            file.write(part[start : start + _PIECE])
+            if hinted and (whole := file.tell() & -_PIECE) > sent:
+                start_writing(file.fileno(), sent, whole - sent, _START_WRITING)
+                sent = whole
+
+
+def _permissions(target: Path) -> int | None:
+    try:
+        mode = target.stat().st_mode
+    except FileNotFoundError:
+        return None
+    if not stat.S_ISREG(mode):  # renaming would put a file in the place of a pipe or device
+        raise OSError(*((errno.EISDIR, "Is a folder") if stat.S_ISDIR(mode) else (errno.EINVAL, "Not a regular file")))
+    return stat.S_IMODE(mode)
 
 
 def _unnamed(folder: Path) -> BinaryIO | None:
     """A file that vanishes however the process ends, until it is given a name. Only Linux has them."""
     with contextlib.suppress(OSError):
-        if sys.platform == "linux" and _OPEN_FILES.is_dir():
+        if sys.platform == "linux" and os.path.isdir(_OPEN_FILES):
             return os.fdopen(os.open(folder, os.O_TMPFILE | os.O_RDWR, 0o666), "r+b")
     return None
 
 
 @contextlib.contextmanager
-def _claim(draft: Path) -> Iterator[bool]:
+def _claim(draft: Path | str) -> Iterator[bool]:
     """Lock a draft, and tell whether that worked. The system frees the lock however its holder ends."""
     with contextlib.ExitStack() as held:
         claimed = False
@@ -70,14 +114,17 @@ def _claim(draft: Path) -> Iterator[bool]:
             import fcntl
 
             with contextlib.suppress(OSError):
-                fcntl.flock(held.enter_context(draft.open("r+b")), fcntl.LOCK_EX | fcntl.LOCK_NB)
+                fcntl.flock(held.enter_context(open(draft, "r+b", buffering=0)), fcntl.LOCK_EX | fcntl.LOCK_NB)
                 claimed = True
         yield claimed
 
 
 def _remove_abandoned_drafts(folder: Path) -> None:
     """A process that is killed while writing cannot remove its own, and a few of them can fill a disk."""
-    for draft in folder.glob(_DRAFTS):
+    names = []
+    with contextlib.suppress(OSError):  # one may be allowed to write in a folder but not to list it
+        names = os.listdir(folder)
+    for draft in [folder / name for name in names if name.startswith(_DRAFT_START) and name.endswith(_DRAFT_END)]:
         with contextlib.suppress(OSError):
             facts = draft.stat()
             # An empty one may be new, with its writer about to claim it.

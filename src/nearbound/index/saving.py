@@ -1,8 +1,9 @@
 """Turns a snapshot into a manifest and arrays, and back. docs/file-format.md lists what is stored."""
 
-import dataclasses
 import json
+from collections.abc import Callable
 from functools import cache, partial
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -14,36 +15,48 @@ from nearbound.index.ids import IntegerIds, StringIds
 from nearbound.index.searchers import Searcher
 from nearbound.index.segment import Segment
 from nearbound.index.snapshot import Settings, Snapshot
-from nearbound.index.sparse import SparseSearcher
-from nearbound.methods import calibration, graph, lists, partitions, plain, planner, scan, walk
-from nearbound.methods.forest.method import FOREST_RECORDS
 from nearbound.methods.forest.settings import ForestSettings
-from nearbound.methods.inverted.lists import InvertedLists
-from nearbound.methods.inverted.plain import SparseScan
-from nearbound.metrics import areas, base, find_metric
+from nearbound.methods.plain import PlainScan
+from nearbound.metrics import find_metric
 from nearbound.metrics.base import Metric
-from nearbound.stores import codes, grid_frame, nibbles, product_frame
 from nearbound.stores.seals import Seals
 from nearbound.stores.sparse import SparseValues
 from nearbound.stores.values import Values
 
-# The records that a file may name, with their stored fields. Renaming one needs a new format version.
-_RECORDS: dict[type, tuple[str, ...]] = {
-    plain.PlainScan: ("values", "metric"),
-    SparseScan: ("values", "metric"),
-    InvertedLists: ("values", "metric"),
-    scan.Scan: ("plain", "codes", "bound", "lists"),
-    partitions.Partitions: ("exact", "lists"),
-    graph.Graph: ("values", "metric", "links"),
-    **FOREST_RECORDS,
-    **{kind: tuple(field.name for field in dataclasses.fields(kind)) for kind in (planner.Planner, lists.Lists)},
-    **{
-        kind: kind._fields
-        for kind in (
-            *(base.CostBound, areas.AreaBound, calibration.Curve, codes.Codes, nibbles.Nibbles, walk.Links),
-            *(product_frame.ProductFrame, grid_frame.GapSumGrid, grid_frame.GapMaxGrid),
-        )
-    },
+# The records that a file may name, and their modules, each imported only when met. Renaming one needs a new format.
+RECORDS = {
+    name: f"nearbound.{module}"
+    for module, names in {
+        "methods.planner": "Planner",
+        "methods.calibration": "Curve",
+        "methods.plain": "PlainScan",
+        "methods.scan": "Scan",
+        "methods.lists": "Lists",
+        "methods.partitions": "Partitions",
+        "methods.graph": "Graph",
+        "methods.walk": "Links",
+        "methods.inverted.plain": "SparseScan",
+        "methods.inverted.lists": "InvertedLists",
+        "methods.forest.method": "Forest",
+        "methods.forest.settings": "ForestSettings",
+        "methods.forest.nodes": "Trees Layout",
+        "methods.forest.space": "Space ByteRows",
+        "metrics.base": "CostBound",
+        "metrics.areas": "AreaBound",
+        "stores.codes": "Codes",
+        "stores.nibbles": "Nibbles",
+        "stores.product_frame": "ProductFrame",
+        "stores.grid_frame": "GapSumGrid GapMaxGrid",
+    }.items()
+    for name in names.split()
+}
+# The stored fields of those that do not store all.
+_FIELDS = {
+    **dict.fromkeys(("PlainScan", "SparseScan", "InvertedLists"), ("values", "metric")),
+    "Scan": ("plain", "codes", "bound", "lists"),
+    "Partitions": ("exact", "lists"),
+    "Graph": ("values", "metric", "links"),
+    "Forest": ("values", "metric", "settings", "trees", "space", "byte_rows"),
 }
 # Large arrays are checked when a search first needs them, and all others on loading.
 _CHECKED_LATER = {
@@ -52,6 +65,13 @@ _CHECKED_LATER = {
     "graph": (".nibbles.codes", ".nibbles.terms", ".links.edges", ".links.twins", ".links.rows"),
     "forest": (".trees.words", ".byte_rows.bytes", ".byte_rows.terms"),
 }
+_CHECKED_AT_ONCE = 2**18  # bytes of values without codes, which the first search would read whole
+_ALL_CHECKED_LATER = (".metadata", *(ending for endings in _CHECKED_LATER.values() for ending in endings))
+
+
+@cache
+def _record_class(name: str) -> type:
+    return getattr(import_module(RECORDS[name]), name)
 
 
 class _Writer:
@@ -73,14 +93,15 @@ class _Writer:
         """What was built for searching, as JSON. A record that is met twice is stored once."""
         if isinstance(item, Values | Metric):
             return {"own": "values" if isinstance(item, Values) else "metric"}
-        if isinstance(item, np.ndarray) or type(item) in _RECORDS:
+        if (kind := type(item).__name__) in RECORDS or isinstance(item, np.ndarray):
             if id(item) in self._names:
                 return {"same": self._names[id(item)]}
             self._names[id(item)] = name
             if isinstance(item, np.ndarray):
                 return {"block": self.array(name, item)}
-            fields = {field: self.tree(f"{name}.{field}", getattr(item, field)) for field in _RECORDS[type(item)]}
-            return {"record": type(item).__name__, "name": name, "fields": fields}
+            names = _FIELDS.get(kind) or getattr(item, "_fields", None) or item.__dataclass_fields__
+            fields = {field: self.tree(f"{name}.{field}", getattr(item, field)) for field in names}
+            return {"record": kind, "name": name, "fields": fields}
         if isinstance(item, dict):
             return {"pairs": [[key, self.tree(f"{name}.{key}", value)] for key, value in item.items()]}
         if isinstance(item, tuple):
@@ -165,9 +186,7 @@ def _values(container: Container, entry: dict | None) -> Values | None:
     return Values(container.arrays[entry["block"]], entry["dim"], entry["packed"]) if entry else None
 
 
-def _table(container: Container, block: str | None) -> Any:
-    if block is None:
-        return None
+def _table(container: Container, block: str) -> Any:
     from nearbound.index.metadata import from_bytes
 
     container.verify([block])
@@ -182,15 +201,22 @@ def _tree(container: Container, item: Any, known: dict[str, Any]) -> Any:
     if "pairs" in item:
         return {key: _tree(container, value, known) for key, value in item["pairs"]}
     if "record" in item:
-        kind = {kind.__name__: kind for kind in _RECORDS}[item["record"]]
+        kind = _record_class(item["record"])
         known[item["name"]] = kind(**{name: _tree(container, part, known) for name, part in item["fields"].items()})
         return known[item["name"]]
     name = item.get("own") or item.get("same") or item["block"]
     return known[name] if name in known else container.arrays[name]
 
 
-def _guard(container: Container, prefix: str, part: str) -> None:
-    container.verify(b for b in container.arrays if b.startswith(prefix) and b.endswith(_CHECKED_LATER.get(part, "")))
+def _guard(container: Container, prefix: str, passed: set[str], part: str) -> None:
+    if part not in passed:
+        endings = _CHECKED_LATER.get(part, "")
+        container.verify([block for block in container.arrays if block.endswith(endings) and block.startswith(prefix)])
+        passed.add(part)
+
+
+def _table_reader(container: Container, block: str | None) -> Callable[[], Any]:
+    return (lambda: None) if block is None else cache(partial(_table, container, block))
 
 
 def _segment(container: Container, entry: dict, metric: Metric, samples: Values | None) -> Segment:
@@ -203,20 +229,24 @@ def _segment(container: Container, entry: dict, metric: Metric, samples: Values 
         stored = IntegerIds(arrays[ids["block"]] if "block" in ids else range(ids["first"], ids["first"] + len(values)))
     built = _tree(container, entry["search"], {"values": values, "metric": metric})
     if isinstance(values, SparseValues):
+        from nearbound.index.sparse import SparseSearcher
+
         whole: Searcher = SparseSearcher(built.exact)
     else:
-        values.seals, values.damage = Seals.of(arrays[entry["seals"]]), str(container.damaged("vectors"))
-        guard = cache(partial(_guard, container, entry["values"]["block"].removesuffix("values")))
+        if isinstance(built.exact, PlainScan) and values.array.nbytes <= _CHECKED_AT_ONCE:
+            container.verify([entry["values"]["block"]])
+        else:
+            values.seals, values.damage = Seals.of(arrays[entry["seals"]]), container.damage("vectors")
+        guard = partial(_guard, container, entry["values"]["block"].removesuffix("values"), set())
         whole = Searcher(built, guard, samples)
-        if isinstance(built.exact, scan.Scan):
+        if not isinstance(built.exact, PlainScan):
             container.expect_reads(entry["values"]["block"], scattered=True)
-    table = cache(partial(_table, container, entry["metadata"]))
+    table = _table_reader(container, entry["metadata"])
     return Segment(whole, stored, table, metadata_block=arrays.get(entry["metadata"]))
 
 
 def read_snapshot(container: Container, manifest: dict, prefix: str) -> Snapshot:
-    later = (".metadata", *(ending for endings in _CHECKED_LATER.values() for ending in endings))
-    container.verify(block for block in container.arrays if block.startswith(prefix) and not block.endswith(later))
+    container.verify([b for b in container.arrays if b.startswith(prefix) and not b.endswith(_ALL_CHECKED_LATER)])
     try:
         return _snapshot(container, manifest)
     except (KeyError, TypeError, ValueError) as error:  # the checksums hold, so this is as it was written
@@ -228,19 +258,17 @@ def read_snapshot(container: Container, manifest: dict, prefix: str) -> Snapshot
 def _snapshot(container: Container, manifest: dict) -> Snapshot:
     metric, dtype = find_metric(manifest["metric"], manifest["p"]), manifest["dtype"] and np.dtype(manifest["dtype"])
     forest = ForestSettings(**{name: manifest[name] for name in ForestSettings._fields if name in manifest})
+    samples, memory = _values(container, manifest["samples"]), manifest.get("memory")
     return Snapshot(
         Settings(metric, manifest["recall"], manifest["method"], dtype, manifest["seed"], forest),
-        tuple(
-            _segment(container, entry, metric, _values(container, manifest["samples"]))
-            for entry in manifest["segments"]
-        ),
+        tuple(_segment(container, entry, metric, samples) for entry in manifest["segments"]),
         _values(container, manifest["blank"]),
         manifest["id_kind"],
         manifest["next_id"],
         manifest["columns"] is not None,
-        cache(partial(_table, container, manifest["columns"])),
+        _table_reader(container, manifest["columns"]),
         manifest["notes"],
-        _values(container, manifest["samples"]),
-        memory=manifest.get("memory"),
-        folder=container.folder,
+        samples,
+        memory=memory,
+        folder=container.path.resolve().parent if memory and container.path else None,
     )
