@@ -15,16 +15,16 @@ from nearbound.distributed.shard import Shard, open_shard
 from nearbound.files.container import Container
 from nearbound.index.arrays import as_array
 from nearbound.index.ids import as_ids, is_one_id, missing_ids
-from nearbound.index.index import drop_own, recall_of_stored, state_of
+from nearbound.index.index import state_of
 from nearbound.index.neighbors import Items, Neighbors
 from nearbound.index.searchers import Found, is_steady
+from nearbound.index.similar import VALUES_AT_ONCE, drop_own, recall_of_stored
 from nearbound.index.snapshot import merged
 from nearbound.index.vectors import checked_recall, whole_number
 from nearbound.methods.batches import require_room
 from nearbound.runtime.progress import report
 from nearbound.runtime.threads import thread_count
 
-_VALUES_AT_ONCE = 2**23  # of queries in one call
 _RETRIES = 3  # of a call whose actor died; a call that kills it every time must end
 
 
@@ -157,7 +157,7 @@ class ShardedIndex:
         require_room(len(self) * min(k, len(self)) if ids is None else 0)
         recall = state_of(self._blank).settings.recall if recall is None else checked_recall(recall)
         options = self._options(where, only, exclude, recall_of_stored(recall), threads)
-        own, step, parts = self.ids if ids is None else as_ids(ids), _VALUES_AT_ONCE // self.dim, []
+        own, step, parts = self.ids if ids is None else as_ids(ids), VALUES_AT_ONCE // self.dim, []
         for start in range(0, max(len(own), 1), step):
             parts.append(self._nearest(self.get(own[start : start + step]).vectors, k + 1, options))
             report("Searching", min(start + step, len(own)), len(own))

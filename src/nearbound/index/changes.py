@@ -21,6 +21,7 @@ from nearbound.stores.sparse import SparseValues
 from nearbound.stores.values import Values
 
 _RATIO = 8
+_PATIENCE = 16  # lone queries; a segment that the next change replaces would not repay a prepared call
 _SMALL = 2**15  # values; copying a segment this small costs less than searching one more
 
 
@@ -57,7 +58,7 @@ def _unbuilt(state: Snapshot, parts: list[Any]) -> Segment:
     if state.is_sparse:
         return Segment(_sparse_searcher(state, values), ids, lambda: table, built=False)
     bare = planner.build(values, state.settings.metric, 1.0, "plain", 1, 0)
-    return Segment(Searcher(bare), ids, lambda: table, built=False)
+    return Segment(Searcher(bare, patience=_PATIENCE), ids, lambda: table, built=False)
 
 
 def _on_disk(state: Snapshot, parts: list[Any], threads: int) -> Segment | None:
@@ -107,7 +108,7 @@ def _first_due(segments: list[Segment], new_rows: int, dim: int) -> int:
     return start
 
 
-def _settled(state: Snapshot, segments: list[Segment], new: tuple | None, threads: int) -> Snapshot:
+def _settled(state: Snapshot, segments: list[Segment], new: tuple | None, threads: int, merging: bool) -> Snapshot:
     """Add the new rows and merge what is due. The first rows of an index are built at once."""
     parts: list[Any] = [segment for segment in segments if segment.count]
     if not parts:
@@ -116,7 +117,7 @@ def _settled(state: Snapshot, segments: list[Segment], new: tuple | None, thread
     changed = state.changed + new_rows + state.count - sum(segment.count for segment in parts)
     if not segments[0].count:
         parts[0] = replace(parts[0], built=False)  # it takes the first place, and was not prepared for it
-    start = _first_due(parts, new_rows, state.row_length)
+    start = _first_due(parts, new_rows, state.row_length) if merging else len(parts)
     due = parts[start:] + ([new] if new else [])
     merged = [(None if start else _on_disk(state, due, threads)) or _unbuilt(state, due)] if due else []
     if start and merged and merged[0].count < planner.FEWEST_ENCODED_ROWS and not state.is_sparse:
@@ -208,7 +209,7 @@ def fitted_to(state: Snapshot, matrix: Any, metadata: Any, one_row: bool = False
 
 
 def added(
-    state: Snapshot, vectors: Any, given_ids: Any, metadata: Any, replacing: bool, threads: int
+    state: Snapshot, vectors: Any, given_ids: Any, metadata: Any, replacing: bool, threads: int, merging: bool = True
 ) -> tuple[Snapshot, np.ndarray]:
     """The next snapshot, and the new rows' ids."""
     array = as_vectors(vectors, "vectors")
@@ -225,13 +226,17 @@ def added(
     values = owned(matrix, state.settings.metric, state.settings.dtype, state.blank.packed, threads)
     stored = ids_of(ids.copy())
     next_id = max(state.next_id, int(ids.max()) + 1) if isinstance(stored, IntegerIds) else 0
-    segments = _without(state, old_rows) if replacing else list(state.segments)
+    segments = _hiding(state, old_rows[old_rows >= 0]) if replacing else list(state.segments)
     state = replace(state, id_kind=stored.kind, next_id=next_id)
-    return _settled(state, segments, (values, np.arange(len(ids)), stored, table), threads), ids
+    return _settled(state, segments, (values, np.arange(len(ids)), stored, table), threads, merging), ids
 
 
-def _without(state: Snapshot, rows: np.ndarray) -> list[Segment]:
+def _hiding(state: Snapshot, rows: np.ndarray) -> list[Segment]:
     return [segment.without(own) for segment, own in zip(state.segments, state.split(rows), strict=True)]
+
+
+def without(state: Snapshot, rows: np.ndarray, threads: int, merging: bool = True) -> Snapshot:
+    return _settled(state, _hiding(state, rows), None, threads, merging) if len(rows) else state
 
 
 def removed(state: Snapshot, ids: Any, where: Any, threads: int) -> Snapshot:
@@ -251,7 +256,7 @@ def removed(state: Snapshot, ids: Any, where: Any, threads: int) -> Snapshot:
         matching = np.flatnonzero(np.concatenate([np.zeros(0, bool), *masks]))
         rows = matching if rows is None else np.intersect1d(rows, matching)
     assert rows is not None
-    return _settled(state, _without(state, rows), None, threads) if len(rows) else state
+    return without(state, rows, threads)
 
 
 def purged(state: Snapshot, threads: int) -> Snapshot:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nearbound.index.lazy import lazy
+from nearbound.index.matches import Matches
 from nearbound.index.snapshot import Snapshot
 from nearbound.metrics.base import Metric
 from nearbound.runtime.progress import report, reporting
@@ -101,6 +102,17 @@ def duplicate_radius(metric: Metric, min_similarity: Any, max_distance: Any) -> 
     return float(max_distance)
 
 
+def _claims(rows: np.ndarray, found: Matches) -> np.ndarray:
+    """The places of the matches that drop a row: the first for each, from a row that is not dropped itself."""
+    places: dict[int, int] = {}
+    starts, others = found.starts.tolist(), found.rows.data
+    for row, start, stop in zip(rows.tolist(), starts, starts[1:], strict=False):
+        if start < stop and row not in places:
+            for place in range(start, stop):
+                places.setdefault(others[place], place)
+    return np.fromiter(places.values(), np.int64, len(places))
+
+
 def originals_within(state: Snapshot, radius: float, recall: float, threads: int) -> tuple[np.ndarray, np.ndarray]:
     """Each row's original, and its distance from that. A removed row is its own."""
     originals, distances, live = np.arange(state.firsts[-1]), np.zeros(state.firsts[-1]), state.live_rows()
@@ -110,12 +122,13 @@ def originals_within(state: Snapshot, radius: float, recall: float, threads: int
         report("Finding duplicates", start, len(live))
         rows = live[start : start + step]
         rows = rows[originals[rows] == rows]
-        with reporting(None):
-            found = state.everything.within(state.values_at(rows), radius, recall, threads) if len(rows) else []
-        for row, (near, gaps) in zip(rows.tolist(), found, strict=True):
-            if len(near) and (len(near) > 1 or near[0] > row) and originals[row] == row:
-                claimed = (near > row) & (originals[near] == near)
-                originals[near[claimed]], distances[near[claimed]] = row, gaps[claimed]
+        if len(rows):
+            with reporting(None):
+                found = state.everything.within(state.values_at(rows), radius, recall, threads)
+            found = found.keeping((found.rows > rows[found.owners()]) & (originals[found.rows] == found.rows))
+            places = _claims(rows, found)
+            copies = found.rows[places]
+            originals[copies], distances[copies] = rows[found.owners()[places]], found.distances[places]
     return originals, distances
 
 

@@ -5,15 +5,16 @@ import math
 import pickle
 from collections.abc import Hashable, Mapping
 from decimal import Decimal
+from functools import reduce
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nearbound.index.metadata import as_arrow, is_list
+from nearbound.index.metadata import as_arrow
 
-_COMPARISONS = {"<": pc.less, "<=": pc.less_equal, ">": pc.greater, ">=": pc.greater_equal}
+_COMPARISONS = {"<": "less", "<=": "less_equal", ">": "greater", ">=": "greater_equal"}  # in NumPy and in Arrow
 _MEMBERSHIPS = {"=": True, "==": True, "in": True, "!=": False, "not in": False}
 _SHAPES = 'a dict, a list of (column, operator, value) such as [("year", ">=", 2020)], or a PyArrow expression'
 
@@ -36,7 +37,7 @@ def _frozen_value(value: Any) -> Any:
 def _condition(given: Any) -> Condition:
     if not (isinstance(given, tuple | list) and len(given) == 3 and isinstance(given[0], str)):
         raise TypeError(f"where must be {_SHAPES}, but holds {given!r}.")
-    if not isinstance(given[1], str) or given[1] not in _COMPARISONS | _MEMBERSHIPS:
+    if not isinstance(given[1], str) or (given[1] not in _COMPARISONS and given[1] not in _MEMBERSHIPS):
         raise ValueError(f"Unknown operator {given[1]!r}. Choose one of: {', '.join([*_MEMBERSHIPS, *_COMPARISONS])}.")
     return given[0], given[1], _frozen_value(given[2])
 
@@ -69,47 +70,58 @@ def _number(value: Any) -> Any:
     return value
 
 
-def _integers(numbers: list, operator: str, kind: pa.DataType) -> tuple[str, pa.Array]:
-    """The same test in the column's own type. Arrow would go through floats, which cannot hold every integer."""
-    limits = np.iinfo(str(kind))
+def _bound(number: Any, operator: str, dtype: np.dtype) -> Any:
+    """What NumPy compares a column with exactly. Arrow would go through floats, which cannot hold every integer."""
+    if dtype.kind == "f":  # 0.1 means the float32 that it was stored as, but 1e300 does not mean infinity
+        with np.errstate(over="ignore"):
+            rounded = dtype.type(float(number))
+        return np.float64(number) if math.isinf(rounded) else rounded
+    if not (isinstance(number, int) or math.isfinite(number)):
+        return float(number)
     if operator not in _COMPARISONS:
-        return operator, pa.array([int(n) for n in numbers if limits.min <= n <= limits.max and n == int(n)], kind)
-    (number,) = numbers
-    if limits.min <= number <= limits.max:
-        return operator, pa.array([math.ceil(number) if operator in ("<", ">=") else math.floor(number)], kind)
-    always = number > limits.max if operator in ("<", "<=") else number < limits.min
-    return ">=" if always else "<", pa.array([limits.min], kind)
+        return int(number) if number == int(number) else math.nan
+    return math.ceil(number) if operator in ("<", ">=") else math.floor(number)
 
 
-def _in_column_terms(operator: str, values: list, kind: pa.DataType) -> tuple[str, pa.Array]:
+def _compared(cells: Any, operator: str, number: Any) -> np.ndarray:
+    """A numeric column against one number."""
+    if cells.null_count:
+        return _compared(cells.fill_null(0), operator, number) & _true(cells.is_valid())
+    compare = getattr(np, _COMPARISONS.get(operator, "equal"))
+    arrays = [chunk.to_numpy() for chunk in getattr(cells, "chunks", [cells])]
+    masks = [compare(array, _bound(number, operator, array.dtype)) for array in arrays]
+    return masks[0] if len(masks) == 1 else np.concatenate([np.zeros(0, bool), *masks])
+
+
+def _in_column_terms(values: list, kind: pa.DataType) -> pa.Array:
     if pa.types.is_integer(kind):
-        return _integers(list(map(_number, values)), operator, kind)
-    if pa.types.is_floating(kind):
-        floats = [float(_number(value)) for value in values]
-        if operator not in _COMPARISONS:  # Arrow's sets go by bits, so NaN would equal itself and -0 differ from 0
-            floats = [n for n in floats if not math.isnan(n)] + [0.0, -0.0] * (0 in floats)
-        # 0.1 means the float32 that it was stored as, but 1e300 does not mean infinity.
-        given = pa.array(floats, pa.float64())
-        rounded = given.cast(kind, safe=False)
-        return operator, pc.if_else(pc.is_inf(rounded), given, rounded) if np.isinf(rounded).any() else rounded
+        limits, numbers = np.iinfo(str(kind)), map(_number, values)
+        return pa.array([int(n) for n in numbers if limits.min <= n <= limits.max and n == int(n)], kind)
+    if pa.types.is_floating(kind):  # Arrow's sets go by bits, so NaN would equal itself and -0 differ from 0
+        dtype = np.dtype(kind.to_pandas_dtype())
+        floats = [float(_bound(_number(value), "in", dtype)) for value in values]
+        return pa.array([n for n in floats if not math.isnan(n)] + [0.0, -0.0] * (0 in floats), pa.float64())
     array = as_arrow(values)
-    if pa.types.is_large_string(kind) and values and not pa.types.is_string(array.type):
+    is_text = pa.types.is_large_string(array.type) or pa.types.is_string(array.type)
+    if pa.types.is_large_string(kind) and values and not is_text:
         raise TypeError("put it in quotes")
-    if getattr(kind, "tz", None) and pa.types.is_string(array.type):
+    if getattr(kind, "tz", None) and is_text:
         with contextlib.suppress(pa.ArrowInvalid):  # text that names no zone is in the column's
-            return operator, pc.assume_timezone(array.cast(pa.timestamp(kind.unit)), kind.tz)
-    if pa.types.is_boolean(kind) and all(value in (0, 1) for value in values):
-        return operator, array.cast(kind)
-    return operator, array.cast(kind) if not values or pa.types.is_string(array.type) else array
+            return pc.assume_timezone(array.cast(pa.timestamp(kind.unit)), kind.tz)
+    is_flags = pa.types.is_boolean(kind) and all(value in (0, 1) for value in values)
+    return array.cast(kind) if (is_flags or is_text or not values) and array.type != kind else array
 
 
 def _test(cells: pa.ChunkedArray, operator: str, values: tuple) -> np.ndarray:
     """Which cells meet a comparison, or are among the values."""
-    if pa.types.is_null(cells.type):
+    kind = cells.type
+    if len(values) == 1 and values[0] is not None and (pa.types.is_integer(kind) or pa.types.is_floating(kind)):
+        return _compared(cells, operator, _number(values[0]))
+    if pa.types.is_null(kind):
         return np.full(len(cells), None in values)
-    operator, wanted = _in_column_terms(operator, [value for value in values if value is not None], cells.type)
+    wanted = _in_column_terms([value for value in values if value is not None], kind)
     if operator in _COMPARISONS:
-        return _true(_COMPARISONS[operator](cells, wanted[0]))
+        return _true(getattr(pc, _COMPARISONS[operator])(cells, wanted[0]))
     if len(wanted) > 1 and wanted.type != cells.type:  # a set would round where == tells values apart, or refuses
         converted = wanted.cast(cells.type, safe=False)
         wanted = converted.filter(pc.equal(converted, wanted))
@@ -118,7 +130,7 @@ def _test(cells: pa.ChunkedArray, operator: str, values: tuple) -> np.ndarray:
 
 
 def _true(flags: Any) -> np.ndarray:
-    return np.asarray(flags.fill_null(False)) if len(flags) else np.zeros(0, bool)
+    return np.asarray(flags.fill_null(False) if flags.null_count else flags) if len(flags) else np.zeros(0, bool)
 
 
 def _meets(table: pa.Table, condition: Condition) -> np.ndarray:
@@ -129,7 +141,7 @@ def _meets(table: pa.Table, condition: Condition) -> np.ndarray:
     if operator in _COMPARISONS and (isinstance(value, tuple) or value is None):
         raise ValueError(f"{name} {operator} needs one value, not {value!r}.")
     try:
-        if is_list(cells.type):  # a row matches if any of its items does
+        if pa.types.is_large_list(cells.type):  # a row matches if any of its items does
             whole, found = cells.combine_chunks(), _true(cells.is_null()) & (None in values)
             found[np.asarray(pc.list_parent_indices(whole))[_test(whole.flatten(), operator, values)]] = True
         else:
@@ -149,11 +161,14 @@ def _unknown(what: str, table: pa.Table) -> ValueError:
 def matches(table: pa.Table | None, rows: int, where: Any, key: Any) -> np.ndarray:
     """A mask over the rows. A null matches nothing but None."""
     table = pa.table({}) if table is None else table
-    found = np.zeros(rows, bool)
     if not isinstance(where, pc.Expression):
+        found = None
         for conditions in key:
-            found |= np.logical_and.reduce([np.ones(rows, bool), *(_meets(table, each) for each in conditions)])
+            masks = [_meets(table, condition) for condition in conditions]
+            mask = reduce(np.logical_and, masks) if masks else np.ones(rows, bool)
+            found = mask if found is None else found | mask
         return found
+    found = np.zeros(rows, bool)
     numbered = (table if table.num_columns else pa.table({"\0": pa.nulls(rows)})).append_column(
         "\0row", [np.arange(rows)]
     )

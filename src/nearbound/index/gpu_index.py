@@ -10,9 +10,10 @@ import torch
 from nearbound.index import device as devices
 from nearbound.index.changes import new_ids
 from nearbound.index.ids import IntegerIds, as_ids, ids_of, is_one_id
-from nearbound.index.index import Index, drop_own
+from nearbound.index.index import Index
 from nearbound.index.neighbors import Items, Neighbors
 from nearbound.index.segment import Segment
+from nearbound.index.similar import drop_own
 from nearbound.index.vectors import whole_number
 from nearbound.methods.gpu.scan import GpuScan, require_supported
 from nearbound.stores.values import Values
@@ -39,7 +40,7 @@ class GpuIndex(Index):
         self._scan = GpuScan(matrix, metric, devices.find_device(device))
         self._scan.matrix = self._scan.matrix.clone()  # it may have borrowed the user's
         stored = ids_of(listed)
-        self._state = replace(
+        state = replace(
             state,
             segments=(Segment(None, stored, lambda: table),) if len(listed) else (),  # type: ignore[arg-type]
             blank=Values(np.empty((0, matrix.shape[1]))),
@@ -47,6 +48,7 @@ class GpuIndex(Index):
             has_metadata=table is not None,
             blank_metadata=lambda: None if table is None else table.slice(0, 0),
         )
+        self._open(state, self._threads)
 
     def _allowed(self, where: Any, only: Any, exclude: Any) -> np.ndarray | None:
         state = self._state

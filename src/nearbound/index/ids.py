@@ -1,6 +1,7 @@
 """The ids of one segment's rows: all integers or all strings."""
 
-from collections.abc import Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -57,18 +58,33 @@ class IntegerIds:
             return rows + ids.start if ids.start else rows
         return ids.take(rows)
 
+    @property
+    def taker(self) -> Callable[[np.ndarray], np.ndarray]:
+        """`take`, with no call in Python where NumPy's own will do."""
+        return self.take if type(self.stored) is range else self.stored.__getitem__
+
     @lazy
     def _sorted(self) -> tuple[np.ndarray, np.ndarray]:
         order = np.argsort(self.stored)
         return np.take(self.stored, order), order
 
     def find(self, wanted: np.ndarray) -> np.ndarray:
-        """The row of each id, or -1."""
-        if isinstance(ids := self.stored, range):
-            return np.where((wanted >= ids.start) & (wanted <= ids[-1]), wanted - ids.start, -1)
+        """The row of each id, or -1. It may return `wanted` itself."""
+        if type(ids := self.stored) is range:
+            rows = wanted - ids.start if ids.start else wanted
+            outside = rows.view(np.uint64) >= len(ids)  # as is any below the first
+            return np.where(outside, -1, rows) if np.count_nonzero(outside) else rows
         ordered, order = self._sorted
-        places = np.searchsorted(ordered, wanted).clip(max=len(ordered) - 1)
-        return np.where(ordered[places] == wanted, order[places], -1)
+        places = ordered.searchsorted(wanted)
+        return np.where(ordered.take(places, mode="clip") == wanted, order.take(places, mode="clip"), -1)
+
+    def row_of(self, id: Any) -> int:
+        """`find` for one id."""
+        if type(ids := self.stored) is range:
+            return id - ids.start if id in ids else -1
+        ordered, order = self._sorted
+        place = bisect_left(ordered.data, id)
+        return order.item(place) if place < len(order) and ordered.item(place) == id else -1
 
 
 class StringIds:
@@ -106,11 +122,15 @@ class StringIds:
 
     def take(self, rows: np.ndarray) -> np.ndarray:
         if self._objects is not None:
-            return self._objects.take(rows)
+            return self._objects[rows]
         self._decoded += rows.size + 16
         if self._decoded > len(self) // 8 and len(self) <= _MOST_DECODED:
             return self._all().take(rows)
         return self._decode(rows.ravel()).reshape(rows.shape)
+
+    @property
+    def taker(self) -> Callable[[np.ndarray], np.ndarray]:
+        return self.take if self._objects is None else self._objects.__getitem__
 
     @lazy
     def _rows(self) -> dict[str, int]:
@@ -144,6 +164,9 @@ class StringIds:
         rows = self._rows
         return np.fromiter((rows.get(text, -1) for text in wanted.tolist()), np.int64, len(wanted))
 
+    def row_of(self, id: Any) -> int:
+        return self.find(as_ids(id)).item() if self._objects is None else self._rows.get(id, -1)
+
 
 Ids = IntegerIds | StringIds
 
@@ -153,11 +176,16 @@ def ids_of(array: np.ndarray) -> Ids:
 
 
 def is_one_id(given: Any) -> bool:
-    return isinstance(given, str | int | np.integer) or getattr(given, "ndim", None) == 0
+    return isinstance(given, (str, int)) or getattr(given, "ndim", None) == 0
 
 
 def as_ids(given: Any, name: str = "ids") -> np.ndarray:
     """A new 1-d array, of int64 or of Python strings."""
+    kind = type(given)
+    if kind is np.ndarray and given.ndim == 1 and given.dtype.kind == "i":
+        return given.astype(np.int64)
+    if kind is str or (kind is int and abs(given) <= LARGEST_ID):
+        return np.array([given], object if kind is str else np.int64)
     if isinstance(given, np.ndarray) or hasattr(given, "to_numpy") or hasattr(given, "__array__"):
         array = np.atleast_1d(given)
         if array.ndim != 1:

@@ -1,10 +1,6 @@
 """The index: vectors prepared once, searched many times, changed and saved."""
 
 import math
-import os
-import threading
-from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from numbers import Real
 from typing import Any, Self
@@ -13,41 +9,24 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from nearbound.files.saved import Saved, Stored
-from nearbound.index import changes
+from nearbound.index import changes, facts
 from nearbound.index import device as devices
 from nearbound.index.arrays import as_vectors, require_matrix
 from nearbound.index.duplicates import Duplicates, find_duplicates
 from nearbound.index.ids import as_ids, is_one_id
+from nearbound.index.journal import Journal
 from nearbound.index.neighbors import Items, Neighbors
+from nearbound.index.similar import drop_own, similar_rows  # noqa: F401
 from nearbound.index.snapshot import Settings, Snapshot
 from nearbound.index.upkeep import Upkeep
 from nearbound.index.vectors import checked_recall, storage_type, whole_number
-from nearbound.methods.batches import require_room
 from nearbound.methods.calibration import recalls
 from nearbound.methods.forest.settings import ForestSettings
 from nearbound.methods.planner import METHODS, MOST_SAMPLES
 from nearbound.metrics import find_metric
-from nearbound.runtime.jit import thawed
-from nearbound.runtime.progress import report, reporting
 from nearbound.runtime.threads import thread_count
-from nearbound.stores.sparse import SparseValues, SparseVector
+from nearbound.stores.sparse import SparseVector
 from nearbound.stores.values import Values
-
-_VALUES_AT_ONCE = 2**23  # of stored rows that `similar` copies out as queries
-
-
-def recall_of_stored(recall: float) -> float:
-    """What to aim for when stored rows are the queries. Each drew its centre towards itself, and so looks easy."""
-    return 1 - 0.65 * (1 - recall)
-
-
-def drop_own(rows: np.ndarray, distances: np.ndarray, own: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-    """From up to k + 1 neighbours of stored rows, drop each row itself, or the last where copies crowded it out."""
-    others, wide = rows != own[:, None], rows.shape[1]
-    if not wide or (wide <= k and others.all()):
-        return rows, distances
-    others[:, -1] &= ~others.all(axis=1)
-    return rows[others].reshape(len(own), wide - 1), distances[others].reshape(len(own), wide - 1)
 
 
 class Index(Saved):
@@ -81,7 +60,7 @@ class Index(Saved):
             from nearbound.index.reduced import ReducedIndex
 
             return super().__new__(ReducedIndex)
-        if cls is Index and devices.find_device(device) is not None:
+        if cls is Index and device is not None and devices.find_device(device) is not None:
             from nearbound.index.gpu_index import GpuIndex
 
             return super().__new__(GpuIndex)
@@ -127,33 +106,14 @@ class Index(Saved):
             raise ValueError("ids and metadata need vectors to belong to.")
 
     def _open(self, state: Snapshot, threads: int | None) -> Self:
-        thread_count(threads)
-        self._state, self._threads = state, threads
-        self._upkeep = Upkeep()
-        self._locks: dict[int, Any] = {}  # by process: a forked child must not inherit a held lock
+        if threads is not None:
+            thread_count(threads)
+        self._upkeep, self._threads = Upkeep(state, threads), threads
         return self
 
-    def _lock(self) -> Any:
-        return self._locks.setdefault(os.getpid(), threading.RLock())
-
-    def _change(self, change: Callable[[Snapshot, int], Snapshot]) -> Snapshot:
-        with self._lock():
-            threads = thread_count(self._threads)
-            self._state = self._upkeep.after_change(change(self._state, threads), threads)
-            return self._state
-
-    def _searchable(self, queries: int = 1) -> Snapshot:
-        """The state to search, after any building that is due. A search never waits for another thread's."""
-        if self._upkeep.is_due(self._state, queries):
-            try:
-                if self._lock().acquire(blocking=False):
-                    self._state = self._upkeep.catch_up(self._state, queries, thread_count(self._threads))
-            except (MemoryError, OSError):  # the rows can be searched as they are, and the next change tries again
-                self._state = replace(self._state, overdue=False, changed=0)
-            finally:
-                with suppress(RuntimeError):  # not acquired
-                    self._lock().release()
-        return self._state
+    @property
+    def _state(self) -> Snapshot:
+        return self._upkeep.state()
 
     # Searching
 
@@ -181,12 +141,12 @@ class Index(Saved):
         Returns:
             Ids and true distances, both (m, k) or (k,), closest first. Ties go to the row stored first.
         """
-        state = self._state
+        state: Any = self._upkeep.latest
         given: Any = queries
         if not (type(given) is np.ndarray and given.dtype.kind == "f") and type(given) is not SparseVector:
             given = as_vectors(queries, "queries")
         if state is not self._upkeep.idle:
-            state = self._searchable(1 if given.ndim == 1 else given.shape[0])
+            state = self._upkeep.searchable(1 if given.ndim == 1 else given.shape[0])
         view = (
             state.everything if where is None and only is None and exclude is None else state.view(where, only, exclude)
         )
@@ -195,14 +155,16 @@ class Index(Saved):
         recall = state.settings.recall if recall is None else checked_recall(recall)
         if threads is None:
             threads = self._threads
-        is_lone = given.shape in state.lone_shapes and (type(given) is np.ndarray or state.is_sparse)
-        if k and is_lone and (threads is None or type(threads) is int):
-            found = view.one(given, k, recall, threads)
-            if found:
+        found = None
+        if k and (type(given) is np.ndarray or state.is_sparse) and (threads is None or type(threads) is int):
+            if given.shape not in state.lone_shapes:
+                found = view.few(given, k, threads)
+            elif found := view.one(given, k, recall, threads):
                 return state.neighbors(*found) if given.ndim == 1 else state.neighbors(found[0][None], found[1][None])
-        workers = thread_count(threads)
-        rows, distances = view.nearest(state.queries(given, workers), k, recall, workers)
-        return state.neighbors(rows[0], distances[0]) if given.ndim == 1 else state.neighbors(rows, distances)
+        if not found:
+            workers = thread_count(threads)
+            found = view.nearest(state.queries(given, workers), k, recall, workers)
+        return state.neighbors(found[0][0], found[1][0]) if given.ndim == 1 else state.neighbors(*found)
 
     def similar(
         self,
@@ -219,23 +181,10 @@ class Index(Saved):
         The other arguments are those of `search`; they choose among the neighbours, not among `ids`.
         Where a filter allows k rows or fewer and one of `ids` is among them, every line is one shorter.
         """
-        state = self._searchable(len(self) if ids is None else 1)
+        state = self._upkeep.searchable(len(self) if ids is None else 1)
         workers, recall = self._workers(threads), self._recall(recall)
         view, own = state.view(where, only, exclude), state.live_rows() if ids is None else state.require(ids)
-        k = whole_number(k, "k", 1)
-        require_room(len(own) * min(k, view.count))
-        recall = recall_of_stored(recall)
-        wide, parts = min(k + 1, view.count), []
-        order = state.locality_order(own)
-        step = max(1, _VALUES_AT_ONCE // state.row_length)
-        for start in range(0, len(own), step):
-            with reporting(None, unless=len(own) <= step):
-                parts.append(view.nearest(state.values_at(own[order[start : start + step]]), wide, recall, workers))
-            report("Searching", start + len(parts[-1][0]), len(own))
-        rows, distances = np.empty((len(own), wide), np.int64), np.empty((len(own), wide))
-        for start in range(0, len(own), step):
-            rows[order[start : start + step]], distances[order[start : start + step]] = parts.pop(0)
-        rows, distances = drop_own(rows, distances, own, k)
+        rows, distances = similar_rows(state, view, own, whole_number(k, "k", 1), recall, workers)
         return state.neighbors(rows[0], distances[0]) if is_one_id(ids) else state.neighbors(rows, distances)
 
     def within(
@@ -249,12 +198,12 @@ class Index(Saved):
         threads: int | None = None,
     ) -> Any:
         """Find the rows whose distance is at most `radius`: `Neighbors` for one query, and a list for a batch."""
-        if isinstance(radius, bool) or not isinstance(radius, Real) or math.isnan(radius):
+        if isinstance(radius, bool) or not isinstance(radius, float | Real) or math.isnan(radius):
             raise ValueError(f"radius must be a number, not {radius!r}.")
         given, workers = as_vectors(queries, "queries"), self._workers(threads)
-        state = self._searchable(1 if given.ndim == 1 else given.shape[0])
+        state = self._upkeep.searchable(1 if given.ndim == 1 else given.shape[0])
         view, wanted = state.view(where, only, exclude), state.queries(given, workers)
-        found = [state.neighbors(*pair) for pair in view.within(wanted, float(radius), self._recall(recall), workers)]
+        found = state.neighbors_within(view.within(wanted, float(radius), self._recall(recall), workers))
         return found if given.ndim == 2 else found[0]
 
     def duplicates(
@@ -264,16 +213,20 @@ class Index(Saved):
 
         `min_similarity`, 0.9 by default, suits cosine, angular, hamming and jaccard. `max_distance` suits any metric.
         """
-        state = self._searchable()
+        state = self._upkeep.searchable()
         return find_duplicates(state, min_similarity, max_distance, state.settings.recall, self._workers(threads))
 
     def measure_recall(self, queries: ArrayLike, k: int = 10, **options: Any) -> float:
         """The share of these queries' true k neighbours that `search`, given the same options, finds."""
-        frozen = object.__new__(type(self))._open(replace(self._searchable(), overdue=False, changed=0), self._threads)
-        found, truth = (frozen.search(queries, k, **{**options, **extra}).distances for extra in ({}, {"recall": 1.0}))
+        state = self._upkeep.searchable()
+        if any(segment.whole.planner.approximate for segment in state.segments):
+            fixed = index_of(replace(state, overdue=False, changed=0), self._threads)
+            found, truth = (fixed.search(queries, k, **options | extra).distances for extra in ({}, {"recall": 1.0}))
+        else:
+            found = truth = self.search(queries, k, **options).distances
         if not len(truth) and truth.ndim == 2:
             raise ValueError("measure_recall needs at least one query.")
-        return float(recalls(*np.atleast_2d(found, truth)).mean()) if truth.size else 1.0
+        return float(recalls(*np.atleast_2d(found, truth)).mean()) if truth.size and found is not truth else 1.0
 
     def calibrate(self, queries: ArrayLike) -> None:
         """Tune the effort behind each recall to queries like these. A few hundred or more give a tight margin.
@@ -291,17 +244,13 @@ class Index(Saved):
                 return state
             return changes.calibrated(state, Values(samples.array, samples.dim, samples.packed), threads)
 
-        self._change(change)
+        self._upkeep.change(change)
 
     def _workers(self, threads: int | None) -> int:
         return thread_count(self._threads if threads is None else threads)
 
     def _recall(self, recall: float | None) -> float:
         return self._state.settings.recall if recall is None else checked_recall(recall)
-
-    @staticmethod
-    def _queries(state: Snapshot, given: Any, threads: int) -> Values:
-        return state.queries(given, threads)
 
     # Changing
 
@@ -319,14 +268,17 @@ class Index(Saved):
         return self._store(vectors, ids, metadata, replacing=True)
 
     def _store(self, vectors: ArrayLike, ids: Any, metadata: Any, replacing: bool) -> np.ndarray:
-        stored = np.empty(0, np.int64)
+        if type(vectors) is not np.ndarray:
+            vectors = as_vectors(vectors, "vectors")
+        if (stored := self._upkeep.note(Journal.store, vectors, ids, metadata, replacing)) is not None:
+            return stored
 
         def change(state: Snapshot, threads: int) -> Snapshot:
             nonlocal stored
             state, stored = changes.added(state, vectors, ids, metadata, replacing, threads)
             return state
 
-        self._change(change)
+        self._upkeep.change(change)
         return stored
 
     def remove(self, ids: Any = None, where: Any = None) -> int:
@@ -334,7 +286,8 @@ class Index(Saved):
 
         Given both, a row goes only if it meets both. An id that is not in the index is an error.
         """
-        gone = 0
+        if where is None and (gone := self._upkeep.note(Journal.remove, ids)):
+            return gone
 
         def change(state: Snapshot, threads: int) -> Snapshot:
             nonlocal gone
@@ -342,12 +295,12 @@ class Index(Saved):
             gone = state.count - after.count
             return after
 
-        self._change(change)
+        self._upkeep.change(change)
         return gone
 
     def compact(self) -> None:
         """Refit now, for the speed and size of a fresh build. The index also does this by itself as it changes."""
-        self._change(changes.compacted)
+        self._upkeep.change(changes.compacted)
 
     # Looking inside
 
@@ -357,15 +310,9 @@ class Index(Saved):
         Sparse vectors come as the rows of a `csr_array`, even for one id.
         """
         state = self._state
-        rows, blank = state.require(ids), state.blank
-        if blank is None:
-            return Items(np.empty((0, 0)), None)
-        stored = state.values_at(rows, blank.array.dtype)
-        if isinstance(stored, SparseValues):
-            return Items(stored.to_scipy(), state.metadata_at(rows))
-        values = stored.unpacked()
-        vectors = values.astype(bool) if blank.packed else thawed(values)
-        return Items(vectors[0] if is_one_id(ids) else vectors, state.metadata_at(rows))
+        rows = state.require(ids)
+        vectors = state.vectors_at(rows)
+        return Items(vectors[0] if is_one_id(ids) and not state.is_sparse else vectors, state.metadata_at(rows))
 
     @property
     def ids(self) -> np.ndarray:
@@ -378,7 +325,7 @@ class Index(Saved):
 
     def __contains__(self, id: Any) -> bool:
         try:
-            return is_one_id(id) and bool(self._state.find(as_ids(id))[0] >= 0)
+            return is_one_id(id) and self._state.row_of(as_ids(id).item()) >= 0
         except (TypeError, ValueError):
             return False
 
@@ -401,56 +348,29 @@ class Index(Saved):
         return stored_bytes(self._state)
 
     def _built(self) -> tuple[list[str], list[str]]:
-        """The methods, and the types that hold the vectors."""
-        segments = self._state.segments
-        form = "sparse " * self._state.is_sparse
-        types = {"bits" if segment.values.packed else form + segment.values.array.dtype.name for segment in segments}
-        return list(dict.fromkeys(name for segment in segments for name in segment.whole.planner.names)), sorted(types)
+        return facts.what_was_built(self._state)
 
     def describe(self) -> dict[str, Any]:
         """The settings, what was built, and the size."""
-        state = self._state
-        metric, recall, method, _, seed, forest = state.settings
-        built, stored_as = self._built()
-        columns = state.blank_metadata().schema if state.has_metadata else ()
-        return {
-            "rows": state.count,
-            "dim": self.dim,
-            "metric": metric.name,
-            "p": getattr(metric, "p", None),
-            "recall": recall,
-            "method": method,
-            "built": built,
-            "stored_as": stored_as,
-            "ids": state.id_kind,
-            "columns": {field.name: str(field.type) for field in columns},
-            "seed": seed,
-            **(forest._asdict() if method == "forest" else {}),
-            "bytes": self.nbytes,
-        }
+        return facts.described(self._state, self.dim, *self._built(), self.nbytes)
 
     def plot_cells(self, query: ArrayLike | None = None, k: int = 10, recall: float | None = None) -> Any:
         """Draw a forest over 2-d vectors, with the cells that a search for `query` visits, as a Matplotlib figure."""
         from nearbound.index.cells import plot_cells
 
-        state = self._searchable()
+        state = self._upkeep.searchable()
         asked = None if query is None else state.queries(query, 1)
         return plot_cells(state, asked, whole_number(k, "k", 1), self._recall(recall))
 
     def __repr__(self) -> str:
-        facts = self.describe()
-        shape = f"{facts['rows']:,} x {facts['dim']}" if facts["dim"] else "empty"
-        promise = "exact" if facts["recall"] == 1 else f"recall {facts['recall']:g}"
-        built = " + ".join(facts["built"]) or "nothing built"
-        built += "" if all(segment.built for segment in self._state.segments) else " until the next search"
-        return f"<nearbound.Index: {shape}, {facts['metric']}, {promise}, {built}, {facts['bytes'] / 1e6:,.1f} MB>"
+        return f"<nearbound.Index: {facts.summary(self._state, self.describe())}>"
 
     # Saving
 
     def _stored(self, prefix: str = "") -> Stored:
         from nearbound.index.saving import stored_snapshot
 
-        return stored_snapshot(self._change(changes.purged), prefix)
+        return stored_snapshot(self._upkeep.change(changes.purged), prefix)
 
     def _restore(self, container: Any, manifest: dict, threads: int | None, prefix: str = "") -> Self:
         from nearbound.index.saving import read_snapshot

@@ -1,8 +1,9 @@
 """Users' metadata as Arrow tables. Imported only when there is some."""
 
 import contextlib
+import re
 import reprlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import date, datetime
 from typing import Any
 
@@ -10,6 +11,9 @@ import numpy as np
 import pyarrow as pa
 
 _ARROW_ERRORS = (pa.ArrowException, OverflowError, TypeError, ValueError)
+_PYTHON_TYPES = {"large_string": str, "int64": int, "double": float, "bool": bool}
+_PLAIN_IDS = {pa.type_for_alias(name).id for name in _PYTHON_TYPES}
+_SURROGATE = re.compile("[\ud800-\udfff]")  # which UTF-8 cannot hold
 
 
 def _plain_type(kind: pa.DataType) -> pa.DataType:
@@ -17,23 +21,21 @@ def _plain_type(kind: pa.DataType) -> pa.DataType:
 
     Dictionaries and views must go at every depth: they would keep the values of removed rows.
     """
+    if kind.id in _PLAIN_IDS:
+        return kind
     if pa.types.is_dictionary(kind) or pa.types.is_run_end_encoded(kind):
         return _plain_type(kind.value_type)
     if kind in (pa.string(), pa.string_view()):
         return pa.large_string()
     if kind in (pa.binary(), pa.binary_view()):
         return pa.large_binary()
-    if is_list(kind) or pa.types.is_list_view(kind) or pa.types.is_large_list_view(kind):
+    if pa.types.is_map(kind):
+        return pa.map_(_plain_type(kind.key_type), _plain_type(kind.item_type))
+    if hasattr(kind, "value_field"):  # any kind of list
         return pa.large_list(_plain_type(kind.value_type))
     if pa.types.is_struct(kind):
         return pa.struct([(field.name, _plain_type(field.type)) for field in kind])
-    if pa.types.is_map(kind):
-        return pa.map_(_plain_type(kind.key_type), _plain_type(kind.item_type))
     return pa.float32() if kind == pa.float16() else kind
-
-
-def is_list(kind: pa.DataType) -> bool:
-    return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
 
 
 def as_arrow(cells: Any) -> pa.Array:
@@ -43,6 +45,8 @@ def as_arrow(cells: Any) -> pa.Array:
     if not isinstance(cells, list | tuple):
         return pa.array(cells)
     kinds = set(map(type, cells))
+    if kinds == {str}:
+        return pa.array(cells, pa.large_string())
     if kinds == {np.datetime64}:
         return pa.array(np.array(cells))
     text, times = (any(issubclass(kind, base) for kind in kinds) for base in (str, datetime))
@@ -56,7 +60,8 @@ def as_arrow(cells: Any) -> pa.Array:
 
 
 def _plain(cells: Any) -> Any:
-    kind = _plain_type(cells.type)
+    if (kind := _plain_type(cells.type)) == cells.type and not kind.num_fields:
+        return cells
     if "list_view" not in str(cells.type) and "run_end" not in str(cells.type):  # Arrow's casts of these are unsound
         with contextlib.suppress(pa.ArrowNotImplementedError):
             return cells.cast(kind)
@@ -71,6 +76,8 @@ def _column(name: Any, cells: Any) -> pa.Array:
     try:
         if hasattr(cells, "to_arrow"):
             cells = cells.to_arrow()
+        if type(cells) is list and not isinstance(made := _plain(as_arrow(cells)), pa.ChunkedArray):
+            return made
         if not isinstance(cells, pa.Array | pa.ChunkedArray):
             cells = as_arrow(cells)
         # Joining pieces copies them, so that later edits to a NumPy array behind them change nothing.
@@ -136,6 +143,19 @@ def conform(table: pa.Table | None, rows: int, schema: pa.Schema) -> pa.Table:
         except _ARROW_ERRORS as error:
             raise TypeError(f"Metadata column {field.name!r} cannot become {field.type}: {error}") from None
     return pa.Table.from_arrays(columns, schema=schema)
+
+
+def record_test(schema: pa.Schema) -> Callable[[Any], bool]:
+    """A quick test that passes only dicts of plain values that need no other columns or types."""
+    kinds = {field.name: _PYTHON_TYPES.get(str(field.type)) for field in schema}
+
+    def fits(name: Any, value: Any) -> bool:
+        kind = type(value)
+        if kind is not kinds.get(name):
+            return value is None and name in kinds
+        return -(2**63) <= value < 2**63 if kind is int else kind is not str or not _SURROGATE.search(value)
+
+    return lambda record: type(record) is dict and all(map(fits, record, record.values()))
 
 
 def take_rows(pieces: Sequence[pa.RecordBatch], rows: np.ndarray, blank: pa.Table) -> pa.Table:

@@ -51,7 +51,7 @@ class ReducedIndex(Index):
         self._hold(entry, {name: np.array(array, order="C") for name, array in arrays.items()})
         settings = self._state.settings
         if (metric := metric_for(self._map, settings.metric.name)) != settings.metric.name:
-            self._state = Snapshot(settings._replace(metric=find_metric(metric)))
+            self._open(Snapshot(settings._replace(metric=find_metric(metric))), self._threads)
 
     def _hold(self, entry: dict, arrays: dict[str, np.ndarray]) -> None:
         self._reducer, self._map = (entry, arrays), read_field(entry["fitted"]["map_"], arrays)
@@ -91,7 +91,7 @@ class ReducedIndex(Index):
     @property
     def reduced(self) -> Index:
         """A plain index of the rows as they are now, for queries that are reduced already, such as `get`'s."""
-        return index_of(self._searchable(), self._threads)
+        return index_of(self._upkeep.searchable(), self._threads)
 
     @property
     def reducer(self) -> Any:

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from nearbound.index.lazy import lazy
+from nearbound.index.matches import Matches
 from nearbound.methods import batches
 from nearbound.methods.base import Method
 from nearbound.methods.batches import Found
-from nearbound.methods.plain import WORK_IN_A_CALL
+from nearbound.methods.plain import WORK_IN_A_CALL, PlainScan
 from nearbound.methods.planner import Planner
 from nearbound.methods.tree.rent import MOST_DIMENSIONS, TreeOption
 from nearbound.runtime.threads import thread_count
@@ -49,11 +50,15 @@ class Searcher:
 
     copied_rows = 0  # whose codes it may hold apart from the segment's
 
-    def __init__(self, planner: Planner, guard: Guard = trusting, samples: Values | None = None) -> None:
+    def __init__(
+        self, planner: Planner, guard: Guard = trusting, samples: Values | None = None, patience: int = 0
+    ) -> None:
+        """`patience` is how many more lone queries take the way for small jobs before a call is prepared."""
         self.samples = samples  # the user's calibration queries, for filters to calibrate on too
         self.planner, self.guard, self.values = planner, guard, planner.exact.values
         self.count = planner.exact.count
-        self._asked_before = False
+        self.is_plain = type(planner.exact) is PlainScan and not planner.approximate
+        self._asked_before, self._patience = False, patience
         self._tree = None if planner.forced or planner.exact.values.dim > MOST_DIMENSIONS else TreeOption(planner.exact)
         self._idle: dict[tuple, list[Callable]] = {}
 
@@ -69,6 +74,8 @@ class Searcher:
 
     def some(self, rows: np.ndarray, once: bool = False) -> Any:
         """A searcher of just these rows, which may be used only `once`."""
+        if self.is_plain:
+            return Searcher(Planner(PlainScan(self.values, self.planner.exact.metric, rows)), self.guard)
         return SomeRows(self, rows, once)
 
     def nearest(self, queries: Values, k: int, recall: float, threads: int) -> Found:
@@ -79,25 +86,35 @@ class Searcher:
         self.values.require_unbroken()
         return rows, distances
 
-    def within(self, queries: Values, radius: float, recall: float, threads: int) -> list[Found]:
+    def within(self, queries: Values, radius: float, recall: float, threads: int) -> Matches:
         """The rows within a radius are the k nearest for some k, so try ever larger ones while that is cheaper."""
-        found: list[Any] = [None] * len(queries)
-        pending, exact = np.arange(len(queries)), self.planner.exact
-        for k in (10, 100, 1000):
+        pending, exact, parts = np.arange(len(queries)), self.planner.exact, []
+        for k in (10, 100, 1000) if self.planner.approximate else ():
             if not len(pending) or k > self.count or self.planner.choose(k, recall, len(pending)) is exact:
                 break
             rows, distances = self.nearest(queries[pending], k, recall, threads)
-            counts = (distances <= radius).sum(axis=1)
-            for n in np.flatnonzero(counts < k).tolist():
-                found[pending[n]] = rows[n, : counts[n]].copy(), distances[n, : counts[n]].copy()
-            pending = pending[counts == k]
+            full = distances[:, -1] <= radius
+            near = (distances <= radius) & ~full[:, None]
+            parts.append((pending[near.nonzero()[0]], rows[near], distances[near]))
+            pending = pending[full]
         if len(pending):
-            rest = queries if len(pending) == len(queries) else queries[pending]
-            answers = batches.within(self._best(exact, len(rest), 0, threads), rest, radius, threads)
-            for query, answer in zip(pending.tolist(), answers, strict=True):
-                found[query] = answer
-        self.values.require_unbroken()
-        return found
+            rest = queries[pending] if parts else queries
+            found = Matches(*_matches(self._best(exact, len(rest), 0, threads), rest, radius, threads))
+            self.values.require_unbroken()
+            if not parts:
+                return found
+            parts.append((pending[found.owners()], found.rows, found.distances))
+        return Matches.gathered(len(queries), parts)
+
+    def few(self, queries: np.ndarray, k: int, threads: int | None) -> Found | None:
+        """One kernel call that also checks the queries. A segment that may get a tree must count its searches."""
+        if not self.is_plain or queries.ndim != 2 or not queries.dtype.isnative or queries.itemsize > 8:
+            return None
+        if self._tree and self._tree.may_come(k):
+            return None
+        if threads is not None:
+            thread_count(threads)
+        return self.planner.exact.at_once(Values(np.ascontiguousarray(queries)), k)
 
     def one(self, query: np.ndarray, k: int, recall: float, threads: int | None) -> Found | None:
         """The quick way for one unchecked query. None means that it must take the usual way."""
@@ -105,9 +122,10 @@ class Searcher:
             idle = self._idle[k, recall, threads]
             prepared = idle.pop()
         except (KeyError, IndexError):
-            made = self._prepare(k, recall, threads)
-            if made is None:
-                return None
+            self._patience -= 1
+            if self._patience >= 0 or (made := self._prepare(k, recall, threads)) is None:
+                found = self.few(query.reshape(1, -1), k, threads) if self.is_plain else None
+                return found and (found[0][0], found[1][0])
             if len(self._idle) >= _MOST_PREPARED:
                 self._idle = {}
             prepared, idle = made, self._idle.setdefault((k, recall, threads), [])
@@ -178,19 +196,19 @@ class MostRows:
             return self._rescue().nearest(queries, k, recall, threads)
         return self.nearest(queries, k, 1.0, threads, k + self._hidden)
 
-    def _keep(self, found: Found) -> Found:
-        shown = self._shown(found[0])
-        return found[0][shown], found[1][shown]
+    def within(self, queries: Values, radius: float, recall: float, threads: int) -> Matches:
+        found = self._whole.within(queries, radius, recall, threads)
+        return found.keeping(self._shown(found.rows))
 
-    def within(self, queries: Values, radius: float, recall: float, threads: int) -> list[Found]:
-        return list(map(self._keep, self._whole.within(queries, radius, recall, threads)))
+    def few(self, queries: np.ndarray, k: int, threads: int | None) -> None:
+        return None
 
     def one(self, query: np.ndarray, k: int, recall: float, threads: int | None) -> Found | None:
         found = self._whole.one(query, self._widened(k), recall, threads)
         if found is None:
             return None
-        rows, distances = self._keep(found)
-        return (rows[:k], distances[:k]) if len(rows) >= k else None
+        places = self._shown(found[0]).nonzero()[0][:k]
+        return (found[0][places], found[1][places]) if len(places) == k else None
 
 
 class SomeRows:
@@ -261,8 +279,11 @@ class SomeRows:
         method = self._whole.planner.choose(self._wider._widened(k), recall, queries)
         return self._wider if 1.5 * method.time_for(queries) < planner.exact.time_for(queries) else None
 
-    def within(self, queries: Values, radius: float, recall: float, threads: int) -> list[Found]:
+    def within(self, queries: Values, radius: float, recall: float, threads: int) -> Matches:
         return self._ready(len(queries), min(10, self.count), recall, threads).within(queries, radius, recall, threads)
+
+    def few(self, queries: np.ndarray, k: int, threads: int | None) -> None:
+        return None
 
     def one(self, query: np.ndarray, k: int, recall: float, threads: int | None) -> Found | None:
         recall = 1.0 if _steady.get() else recall
@@ -274,7 +295,17 @@ class SomeRows:
 def restricted(whole: Searcher, allowed: np.ndarray) -> Any:
     """The searcher that suits a mask over the rows."""
     hidden = len(allowed) - int(np.count_nonzero(allowed))
-    shown = cache(lambda: whole.some(np.flatnonzero(allowed).astype(np.int32)))
-    if hidden > _MOST_HIDDEN * len(allowed):
-        return shown()
-    return MostRows(whole, allowed.take, hidden, rescue=shown) if hidden else whole
+    if not hidden:
+        return whole
+
+    def shown() -> Any:
+        return whole.some(allowed.nonzero()[0].astype(np.int32))
+
+    return (
+        shown() if hidden > _MOST_HIDDEN * len(allowed) else MostRows(whole, allowed.take, hidden, rescue=cache(shown))
+    )
+
+
+def _matches(*arguments: Any) -> tuple:
+    lines = batches.within(*arguments)
+    return np.cumsum([0, *(len(rows) for rows, _ in lines)]), *map(np.concatenate, zip(*lines, strict=True))

@@ -27,7 +27,8 @@ class _Recent(dict):
 
     def remember(self, key: Hashable, found: Any, rows: int) -> None:
         self[key] = [next(_uses), found]
-        for old, _ in self.newest_first()[min(_MOST_FILTERS, 2 + _MOST_MASKED // rows) :]:
+        most = min(_MOST_FILTERS, 2 + _MOST_MASKED // rows)
+        for old, _ in self.newest_first()[most:] if len(self) > 1.25 * most else ():  # several share one sort
             self.pop(old, None)
 
     def newest_first(self) -> list[tuple[Hashable, Any]]:
@@ -99,7 +100,8 @@ class Segment:
         if found is None:
             allowed = self.matching(where, key)
             allowed = allowed if self.live is None else allowed & self.live
-            self._make_room()
+            if not self.whole.is_plain:
+                self._make_room()
             self._filters.remember(key, found := (allowed, restricted(self.whole, allowed)), len(self.ids))
         return found
 

@@ -3,7 +3,7 @@
 A snapshot never changes. A search uses the one that it started with, and a change swaps in a new one.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache, partial
 from itertools import accumulate
@@ -15,6 +15,7 @@ import numpy as np
 from nearbound.index.arrays import as_rows, as_vectors
 from nearbound.index.ids import as_ids, missing_ids
 from nearbound.index.lazy import lazy
+from nearbound.index.matches import Matches
 from nearbound.index.neighbors import Neighbors
 from nearbound.index.searchers import Found, MostRows
 from nearbound.index.segment import Segment
@@ -23,6 +24,7 @@ from nearbound.methods.batches import require_room
 from nearbound.methods.forest.settings import DEFAULT_FOREST, ForestSettings
 from nearbound.methods.planner import EXACT_METHODS
 from nearbound.metrics.base import Metric
+from nearbound.runtime.jit import thawed
 from nearbound.stores.sparse import SparseValues
 from nearbound.stores.values import Values
 
@@ -54,10 +56,13 @@ class Settings(NamedTuple):
 class View:
     """The rows that one search may return. A *row* here counts through all segments, in stored order."""
 
-    def __init__(self, parts: list[tuple[int, Any]]) -> None:
+    def __init__(self, parts: Iterable[tuple[int, Any]]) -> None:
         """`parts` pairs each segment's first row with its searcher."""
-        self.parts = [(first, searcher) for first, searcher in parts if searcher.count]
-        self.count = sum(searcher.count for _, searcher in self.parts)
+        self.parts, self.count = [], 0
+        for part in parts:
+            if part[1].count:
+                self.parts.append(part)
+                self.count += part[1].count
         if len(self.parts) == 1 and self.parts[0][0] == 0:
             self.one = self.parts[0][1].one  # type: ignore[method-assign]
 
@@ -78,11 +83,16 @@ class View:
                 best = merged([(0, *best), (first, *found)], k)
         return best
 
-    def within(self, queries: Values, radius: float, recall: float, threads: int) -> list[Found]:
+    def few(self, queries: np.ndarray, k: int, threads: int | None) -> Found | None:
+        """The quick way for a small batch of unchecked queries. None means that they must take the usual way."""
+        first, part = self.parts[0]
+        return part.few(queries, k, threads) if len(self.parts) == 1 and not first else None
+
+    def within(self, queries: Values, radius: float, recall: float, threads: int) -> Matches:
         found = [(first, part.within(queries, radius, recall, threads)) for first, part in self.parts]
-        if not found:
-            return [(np.empty(0, np.int64), np.empty(0)) for _ in range(len(queries))]
-        return [merged([(first, *lists[n]) for first, lists in found], None) for n in range(len(queries))]
+        if len(found) == 1 and not found[0][0]:
+            return found[0][1]
+        return Matches.gathered(len(queries), [(m.owners(), m.rows + first, m.distances) for first, m in found])
 
 
 def merged(found: list[tuple], k: int | None) -> Found:
@@ -112,7 +122,7 @@ class Snapshot:
     overdue: bool = False  # whether changes have put off building
     changed: int = 0  # rows added and removed since the index was one segment, or was loaded
     memory: int | None = None  # the bytes that `build` was allowed, to which refits keep as well
-    folder: Path | None = None  # of the file that it was loaded from
+    folder: Path | None = None  # of the file that it was loaded from, where it has `memory`
 
     @lazy
     def firsts(self) -> list[int]:
@@ -172,14 +182,12 @@ class Snapshot:
             return Neighbors(ids, distances, self.settings.metric, self, rows.copy() if ids is rows else rows)
         return Neighbors(ids, distances, self.settings.metric)
 
-    def locality_order(self, rows: np.ndarray) -> np.ndarray:
-        """An order for these rows as queries that keeps similar ones together, so that they share what they read."""
-        stored = self.segments[0].whole.planner.locality() if len(rows) > 4096 else None
-        if stored is None:
-            return np.arange(len(rows))
-        places = np.arange(self.firsts[-1])
-        places[stored] = np.arange(len(stored))
-        return np.argsort(places[rows])
+    def neighbors_within(self, found: Matches) -> list[Neighbors]:
+        ids, distances, metric = self.ids_at(found.rows), found.distances, self.settings.metric
+        if not self.has_metadata:
+            return [Neighbors(ids[line], distances[line], metric) for line in found.lines()]
+        rows = found.rows.copy()  # which the ids may be
+        return [Neighbors(ids[line], distances[line], metric, self, rows[line]) for line in found.lines()]
 
     def _each(self, rows: np.ndarray) -> Iterator[tuple[Segment, np.ndarray, np.ndarray]]:
         """Each segment, with which of the rows it holds and its own numbers for them."""
@@ -188,16 +196,19 @@ class Snapshot:
             yield segment, inside, rows[inside] - first
 
     def split(self, rows: np.ndarray) -> list[np.ndarray]:
-        return [own for *_, own in self._each(rows)]
+        """Each segment's own numbers for those of the rows that it holds. No row may be -1."""
+        return [rows] if len(self.segments) == 1 else [own for *_, own in self._each(rows)]
 
     def live_rows(self) -> np.ndarray:
+        if self.count == self.firsts[-1]:
+            return np.arange(self.count)
         parts = (segment.live_rows() + first for first, segment in zip(self.firsts, self.segments, strict=False))
         return np.concatenate([np.empty(0, np.int64), *parts])
 
     @lazy
     def ids_at(self) -> Callable[[np.ndarray], np.ndarray]:
         """Gives the ids of rows, and may return the same array."""
-        return self.segments[0].ids.take if len(self.segments) == 1 else partial(_ids_at, self.segments, self.id_kind)
+        return self.segments[0].ids.taker if len(self.segments) == 1 else partial(_ids_at, self.segments, self.id_kind)
 
     def values_at(self, rows: np.ndarray, dtype: Any = None) -> Values:
         assert self.blank is not None
@@ -217,6 +228,22 @@ class Snapshot:
             array[inside] = segment.values[own].array
         return Values(array, self.blank.dim, self.blank.packed)
 
+    def vectors_at(self, rows: np.ndarray) -> Any:
+        """A copy for the user, in the type that was given."""
+        if (blank := self.blank) is None:
+            return np.empty((0, 0))
+        if len(self.segments) == 1 and (own := self.segments[0].values).array.dtype is self._plain_type:
+            own.require_intact(rows)
+            return own.array.take(rows, 0)
+        stored = self.values_at(rows, blank.array.dtype)
+        if isinstance(stored, SparseValues):
+            return stored.to_scipy()
+        return stored.unpacked().astype(bool) if blank.packed else thawed(stored.array)
+
+    @lazy
+    def _plain_type(self) -> np.dtype | None:
+        return None if self.blank is None or self.blank.packed or self.is_sparse else self.blank.array.dtype
+
     def metadata_at(self, rows: np.ndarray) -> Any:
         """An Arrow table, or None if the index has no metadata."""
         if not self.has_metadata:
@@ -226,22 +253,42 @@ class Snapshot:
         return take_rows([piece for s in self.segments for piece in s.metadata_pieces], rows, self.blank_metadata())
 
     def find(self, ids: np.ndarray, name: str = "ids") -> np.ndarray:
-        """The row of each id, or -1."""
-        rows, kind = np.full(len(ids), -1), "strings" if ids.dtype == object else "integers"
-        if len(ids) and self.id_kind not in (None, kind):
+        """The row of each id, or -1. It may return `ids` itself."""
+        if len(ids) and self.id_kind not in (None, "strings" if ids.dtype.hasobject else "integers"):
             raise TypeError(f"This index's ids are {self.id_kind}, but {name} holds {ids[:1].tolist()[0]!r}.")
-        for first, segment in zip(self.firsts, self.segments if len(ids) else (), strict=False):
+        if len(ids) <= 1 or not self.segments:
+            return np.array([*map(self.row_of, ids.tolist())], np.int64)
+        rows = self.segments[0].find(ids)
+        for first, segment in zip(self.firsts[1:], self.segments[1:], strict=False):
             own = segment.find(ids)
             rows = np.where(own >= 0, own + first, rows)
         return rows
+
+    def row_of(self, id: int | str) -> int:
+        """`find` for one id, which may be of the wrong kind."""
+        if self.id_kind == ("strings" if isinstance(id, str) else "integers"):
+            for first, segment in zip(self.firsts, self.segments, strict=False):
+                row = segment.ids.row_of(id)
+                if row >= 0 and (segment.live is None or segment.live[row]):
+                    return first + row
+        return -1
 
     def require(self, given: Any) -> np.ndarray:
         """The rows of ids that must all exist."""
         ids = as_ids(given)
         rows = self.find(ids)
-        if (rows < 0).any():
+        if len(rows) and rows[rows.argmin()] < 0:  # on few values, `min` takes several times as long
             raise missing_ids(ids[rows < 0])
         return rows
+
+    @lazy
+    def fits_columns(self) -> Callable[[Any], bool]:
+        """Tells whether a row's metadata is a dict that the columns are sure to hold as they are."""
+        if not self.has_metadata:
+            return lambda record: type(record) is dict and not record
+        from nearbound.index.metadata import record_test
+
+        return record_test(self.blank_metadata().schema)
 
     def matching(self, where: Any, key: Any = None) -> list[tuple[np.ndarray, Any]]:
         """Each segment's mask and searcher for a filter. Reading one can use up an iterator, so pass on its `key`."""
@@ -252,9 +299,12 @@ class Snapshot:
         return [segment.filtered(where, key) for segment in self.segments]
 
     def _distinct_rows(self, ids: Any, name: str) -> np.ndarray:
-        """In order. `np.unique` hashes, which takes ten times as long."""
-        rows = np.sort(self.find(as_ids(ids, name), name))
-        return rows[np.append(True, rows[1:] != rows[:-1])[: len(rows)]]
+        """Those of the known ids, in order. `np.unique` hashes, which takes ten times as long."""
+        rows = self.find(as_ids(ids, name), name)
+        if len(rows) and (rows[0] < 0 or np.count_nonzero(rows[1:] <= rows[:-1])):
+            rows = np.sort(np.append(rows, -1))
+            return rows[1:][rows[1:] != rows[:-1]]
+        return rows
 
     def view(self, where: Any, only: Any, exclude: Any) -> View:
         """An id in `only` or `exclude` that is not in the index is ignored."""
@@ -270,7 +320,7 @@ class Snapshot:
             searchers.append(
                 _except(searcher, rows) if only is None else segment.whole.some(rows.astype(np.int32), once=True)
             )
-        return View(list(zip(self.firsts, searchers, strict=False)))
+        return View(zip(self.firsts, searchers, strict=False))
 
 
 def _ids_at(segments: tuple[Segment, ...], kind: str | None, rows: np.ndarray) -> np.ndarray:
