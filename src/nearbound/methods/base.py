@@ -44,6 +44,11 @@ class Method:
     work: Work  # for a usual query
     streamed_bytes = 0  # the most that a whole batch can stream
     shares_rows = False  # whether threads can split the rows for one query
+    few_queries = 24  # a thread with fewer would mostly wait for memory, so threads share the rows instead
+
+    def suited_to(self, queries: int, k: int) -> "Method":
+        """The form of this method that serves such a batch best. A k of 0 stands for a radius."""
+        return self
 
     def batch_size(self, k: int) -> int:
         """The most queries that one thread should take at a time."""

@@ -14,7 +14,6 @@ from nearbound.stores.values import Values
 
 Found = tuple[np.ndarray, np.ndarray]  # rows and distances
 MAX_RESULTS = 2**29  # neighbours in one answer, which take 16 bytes each
-_FEW_QUERIES = 24  # a thread with fewer would mostly wait for memory, so threads share the rows instead
 
 
 def useful_threads(method: Method, count: int, threads: int) -> int:
@@ -26,7 +25,7 @@ def useful_threads(method: Method, count: int, threads: int) -> int:
 def _plan(method: Method, count: int, k: int, threads: int) -> tuple[int, int, int]:
     """The batch size, the threads that share the batches, and the threads that share each batch's rows."""
     threads, most = useful_threads(method, count, threads), method.batch_size(k)
-    if method.shares_rows and count < _FEW_QUERIES * threads and count <= most:
+    if method.shares_rows and count < method.few_queries * threads and count <= most:
         return count, 1, threads
     batches = max(1, -(-count // (most * threads)) * threads)
     return -(-count // batches), threads, 1
@@ -45,7 +44,7 @@ def nearest(method: Method, queries: Values, k: int, threads: int) -> tuple[np.n
     require_room(len(queries) * k)
     if found := method.at_once(queries, k):
         return found
-    answer = Nearest.empty(len(queries), k)
+    method, answer = method.suited_to(len(queries), k), Nearest.empty(len(queries), k)
     size, threads, parts = _plan(method, len(queries), k, threads)
 
     def search(batch: slice) -> None:
@@ -95,6 +94,7 @@ def prepare_one(method: Method, like: Values, k: int, threads: int) -> Callable[
 
 def within(method: Method, queries: Values, radius: float, threads: int) -> list[tuple[np.ndarray, np.ndarray]]:
     """Each query's rows and distances, closest first."""
+    method = method.suited_to(len(queries), 0)
     size, threads, parts = _plan(method, len(queries), 0, threads)
     total, lock = 0, threading.Lock()
 

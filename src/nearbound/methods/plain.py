@@ -8,19 +8,21 @@ from numba import types
 
 from nearbound.collectors import Nearest, finish_one, offer_all, threshold
 from nearbound.methods import small
-from nearbound.methods.base import Method, Work, pair_work
+from nearbound.methods.base import MOST_RANKED, Method, Work, pair_work
 from nearbound.metrics.base import Metric
 from nearbound.metrics.panels import PANEL_ROWS
 from nearbound.runtime.jit import frozen, inner, kernel
 from nearbound.runtime.lanes import F64, Code, Pointer, Value, Variable, emitted
 from nearbound.runtime.prepared import prepared
 from nearbound.runtime.threads import checkpoint, run_jobs, run_slices
+from nearbound.stores.shorts import GEOMETRIES
 from nearbound.stores.values import Measure, Values, is_ordinary, measure_rows, widen
 
 WORK_IN_A_CALL = 3e7  # some tens of milliseconds, so that Ctrl-C is prompt
 FETCHED_AHEAD = 8  # rows
 WORK_FOR_A_THREAD = 1.5e5  # less is not worth waking one
 _PANELS_PAY_FROM, _WIDEST_PANEL = 8, 1024  # queries, and values in a row
+_SIEVE_PAYS_FROM = 4e4  # work
 _RUN = 32  # distances that are tested together
 
 
@@ -109,7 +111,7 @@ def _write_pairs(measure: Any, queries: Any, rows: Any, out: Any) -> None:
         out[pair] = measure.distances[0, 0]
 
 
-def _numbers(part: slice | range | np.ndarray) -> np.ndarray:
+def numbers(part: slice | range | np.ndarray) -> np.ndarray:
     return part if isinstance(part, np.ndarray) else frozen(np.arange(part.start, part.stop, dtype=np.int32))
 
 
@@ -120,7 +122,7 @@ class PlainScan(Method):
         self, values: Values, metric: Metric, rows: np.ndarray | None = None, suspect: Callable[[], Any] = tuple
     ) -> None:
         """Scan the given rows, or all. `suspect` is called when a distance is not finite, for unchecked values."""
-        self.values, self.metric, self._suspect = values, metric, suspect
+        self.values, self.metric, self.suspect = values, metric, suspect
         self._rows = range(len(values)) if rows is None else frozen(rows.astype(np.int32, copy=False))
         self.count = len(self._rows)
         self.streamed_bytes = self.count * values.array.strides[0]
@@ -130,34 +132,55 @@ class PlainScan(Method):
         return PlainScan(self.values, self.metric, np.flatnonzero(allowed))
 
     def row_numbers(self) -> np.ndarray:
-        return _numbers(self._rows)
+        return numbers(self._rows)
 
     def at_once(self, queries: Values, k: int) -> tuple[np.ndarray, np.ndarray] | None:
         """The nearest rows and their distances, if the job is a small one."""
         is_simple = type(queries) is Values and type(self._rows) is range and not self.values.damage
         return small.solve(queries.array, self.values.array, self.metric, k) if is_simple and k else None
 
+    def _sieves(self, queries: int, k: int) -> bool:
+        if self.metric.geometry not in GEOMETRIES or self.metric.uses_norms or k > min(MOST_RANKED, self.count // 32):
+            return False
+        return (queries - 1) * self.work.arithmetic > _SIEVE_PAYS_FROM
+
+    def suited_to(self, queries: int, k: int) -> Method:
+        if not self._sieves(queries, k):
+            return self
+        from nearbound.methods.sieve import Sieve
+
+        return Sieve(self)
+
+    def time_for(self, queries: int) -> float:
+        if not self._sieves(queries, 1):
+            return super().time_for(queries)
+        return Work(self.work.arithmetic * (0.08 + 1 / queries) + 2000, self.streamed_bytes).in_batch(queries, self.streamed_bytes)
+
     def batch_size(self, k: int) -> int:
         return max(_slots(self.values), int(WORK_IN_A_CALL / self.work.arithmetic) // 10)
 
-    def _share(self, part: int, parts: int) -> range | np.ndarray:
+    def share(self, part: int, parts: int) -> range | np.ndarray:
         return self._rows[self.count * part // parts : self.count * (part + 1) // parts]
 
     def collect(self, queries: Values, collector: Any, part: int = 0, parts: int = 1) -> None:
-        rows = self._share(part, parts)
+        self.offer(queries, self.share(part, parts), collector)
+
+    def offer(self, queries: Values, rows: range | np.ndarray, collector: Any) -> None:
+        if self.values.array.dtype == np.float64:  # whose values can be past the limits and yet give finite distances
+            self.suspect()
         measure, step = self.measure(queries)
-        members = _numbers(range(len(queries)))
+        members = numbers(range(len(queries)))
         together = len(measure.widened) * max(1, step // (len(rows) + 1))
         for start in range(0, len(rows), step):
-            picks = _numbers(rows[start : start + step])
+            picks = numbers(rows[start : start + step])
             for first in range(0, len(queries), together):
                 checkpoint()
                 if not abs(_offer_rows(measure, members[first : first + together], picks, collector)) < np.inf:
-                    self._suspect()
+                    self.suspect()
 
     def prepare_one(self, query: Values, collector: Nearest, part: int, parts: int) -> Callable[[], int]:
         return prepared(
-            _search_one, (self.measure(query)[0], _numbers(range(1)), _numbers(self._share(part, parts)), collector)
+            _search_one, (self.measure(query)[0], numbers(range(1)), numbers(self.share(part, parts)), collector)
         )
 
     def measure(self, queries: Values) -> tuple[Measure, int]:
@@ -183,7 +206,7 @@ class PlainScan(Method):
 
         def fill(number: int) -> None:
             top, left = number // across * tall, number % across * wide
-            rows, own = _numbers(range(left, min(left + wide, len(self.values)))), self.measure(queries)[0]
+            rows, own = numbers(range(left, min(left + wide, len(self.values)))), self.measure(queries)[0]
             for first in range(top, min(top + tall, len(queries)), slots):
                 _write_block(own, first, min(slots, len(queries) - first), rows, out)
 
@@ -195,8 +218,8 @@ class PlainScan(Method):
         out = np.empty(len(self.values) if len(queries) == 1 else len(queries))
 
         def fill(part: slice) -> None:
-            numbers = _numbers(part)
-            picks = (frozen(numbers * (len(side) > 1)) for side in (queries, self.values))
+            places = numbers(part)
+            picks = (frozen(places * (len(side) > 1)) for side in (queries, self.values))
             _write_pairs(self.values.measure(self.metric, queries, 1, 1), *picks, out[part])
 
         run_slices(fill, len(out), int(WORK_FOR_A_THREAD / 4 / pair_work(self.values, self.metric)), threads)

@@ -166,11 +166,11 @@ class Scan(Method):
         lists = self.lists and self.lists.only(allowed)
         return Scan(self.plain.only(allowed), self.codes._replace(biases=biases), self.bound, lists)
 
-    def _prunes(self, k: int) -> bool:
+    def prunes(self, k: int) -> bool:
         return k <= min(MOST_RANKED, self.count // 8)
 
     def batch_size(self, k: int) -> int:
-        if not self._prunes(k):
+        if not self.prunes(k):
             return self.plain.batch_size(k)
         return max(24, min(2048, 2**21 // (self.values.dim + 16 * k)))
 
@@ -189,7 +189,7 @@ class Scan(Method):
         encoded: Encoded = encode(lists.centres.frame, queries, as_queries=True)
         return lists.routes(encoded, _PRIMING_EFFORT, 8 * k)
 
-    def _share(self, part: int, parts: int) -> np.ndarray:
+    def share(self, part: int, parts: int) -> np.ndarray:
         return frozen(self._spans[part::parts].copy())
 
     def is_hopeless(self) -> bool:
@@ -201,13 +201,13 @@ class Scan(Method):
         return scan.shortlist.measured[0] / len(queries) > 2 * _HOPELESS * GROUP * np.ptp(spans, axis=1).sum()
 
     def collect(self, queries: Values, collector: Any, part: int = 0, parts: int = 1) -> None:
-        if not self._prunes(collector.k):
+        if not self.prunes(collector.k):
             return self.plain.collect(queries, collector, part, parts)
         scan, members = self.start(queries, collector), np.arange(len(queries), dtype=np.int32)
         if self.lists and collector.k:
             _prime_batch(scan, self._priming(self.lists, queries, collector.k), self.lists.starts, collector)
             scan.shortlist.measured[0] = 0
-        spans = self._share(part, parts)
+        spans = self.share(part, parts)
         # Sized for the worst case, in which every row needs its true distance.
         step = max(1, int(3 * WORK_IN_A_CALL / (len(queries) * pair_work(self.values, self.metric) * self._span_rows)))
         for done in range(step, len(spans) + step, step):
@@ -221,7 +221,7 @@ class Scan(Method):
                 return PlainScan(self.values, self.metric, np.sort(rows)).collect(queries, collector)
 
     def prepare_one(self, query: Values, collector: Nearest, part: int, parts: int) -> Callable[[], int]:
-        if not self._prunes(collector.k):
+        if not self.prunes(collector.k):
             return self.plain.prepare_one(query, collector, part, parts)
         routing = (self._priming(self.lists, query, collector.k), self.lists.starts) if self.lists else (None, None)
         space = EncodingSpace.empty(1, query.dim)
@@ -229,7 +229,7 @@ class Scan(Method):
             self.start(query, collector),
             np.zeros(1, np.int32),
             space,
-            self._share(part, parts),
+            self.share(part, parts),
             *routing,
             collector,
         )

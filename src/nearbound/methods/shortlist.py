@@ -155,7 +155,7 @@ def hold(shortlist: Any, query: int, row: int, lower: float, upper: float, measu
 
 
 @inner
-def _admit_rows(scan: Any, query: int, group: int, costs: Any, collector: Any) -> None:
+def admit_rows(scan: Any, query: int, group: int, costs: Any, collector: Any) -> None:
     """Hold those rows of a fully scored hit that are still not ruled out."""
     codes, bound, queries, shortlist, _, measure = scan
     lanes = open_rows(codes, queries, query, group, shortlist.cost_limits, costs)
@@ -183,5 +183,5 @@ def sift(scan: Any, members: Any, first: int, last: int, collector: Any) -> None
                     score_level(codes, queries, level, group, shortlist.cost_limits, hits, slot)
                     level += 1
                 for hit in range(hits.counts[slot]):
-                    _admit_rows(scan, np.int64(hits.queries[slot, hit]), group, hits.costs[slot, hit], collector)
+                    admit_rows(scan, np.int64(hits.queries[slot, hit]), group, hits.costs[slot, hit], collector)
                 group += 1

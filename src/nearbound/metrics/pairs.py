@@ -31,15 +31,23 @@ class Element:
     as_integer: bool = False  # compare as int64, which holds signatures that float64 would round
     packed: bool = False  # each value is a word of 64 booleans
 
-    def load(self, start: Pointer, offset: Value, count: Value | None) -> Value:
+    def _read(self, start: Pointer, offset: Value, count: Value | None, lanes: int) -> Value:
         dtype = np.dtype(self.dtype)
         stored = {"f4": F32, "f8": F64}.get(dtype.str[1:]) or ir.IntType(8 * dtype.itemsize)
-        values = (start.view(stored) + offset).load(LANES, count)
+        values = (start.view(stored) + offset).load(lanes, count)
         if dtype == np.float16:
-            values = _widen_half(values)
-        if dtype.kind == "u" and dtype.itemsize < 4:
-            return values.to(I32, signed=False).to(I64 if self.as_integer else F64)
-        return values.to(I64 if self.as_integer else F64, signed=dtype.kind != "u")
+            return _widen_half(values)
+        return values.to(I32, signed=dtype.kind != "u") if dtype.itemsize < 4 else values
+
+    def load(self, start: Pointer, offset: Value, count: Value | None, lanes: int = LANES) -> Value:
+        signed = self.dtype[1:] not in ("u4", "u8")
+        return self._read(start, offset, count, lanes).to(I64 if self.as_integer else F64, signed)
+
+    def floats(self, start: Pointer, offset: Value, count: Value | None, lanes: int) -> Value:
+        """As float32 where that holds every value of the type."""
+        if np.can_cast(self.dtype, np.float32):
+            return self._read(start, offset, count, lanes).to(F32)
+        return self.load(start, offset, count, lanes)
 
 
 def _widen_half(bits: Value) -> Value:
@@ -52,9 +60,9 @@ def _widen_half(bits: Value) -> Value:
     return (size | ((wide & 0x8000) << 16)).view(F32)
 
 
-def each_vector(code: Code, width: Value, body: Callable[[Value, Value | None], None]) -> None:
-    whole = width & -LANES
-    with code.loop(0, whole, LANES) as offset:
+def each_vector(code: Code, width: Value, body: Callable[[Value, Value | None], None], lanes: int = LANES) -> None:
+    whole = width & -lanes
+    with code.loop(0, whole, lanes) as offset:
         body(offset, None)
     with code.when(whole < width):
         body(whole, width - whole)

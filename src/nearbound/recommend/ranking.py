@@ -115,7 +115,7 @@ class Ranker:
 
     def one(self, taste: np.ndarray, seen: np.ndarray, k: int, allowed: Allowed, threads: int) -> Neighbors:
         k = whole_number(k, "k", 1)
-        if self._scan and self._scan._prunes(k) and allowed.is_all():
+        if self._scan and self._scan.prunes(k) and allowed.is_all():
             try:
                 search = self._idle[k].pop()
             except (KeyError, IndexError):
@@ -141,7 +141,7 @@ class Ranker:
         found = Nearest(
             np.zeros((len(tastes), k)), np.zeros((len(tastes), k), np.int64), np.zeros(len(tastes), np.int64)
         )
-        if self._scan and self._scan._prunes(k):
+        if self._scan and self._scan.prunes(k):
             mask = allowed.mask(self.state)
             self._scan_batches(self._scan if mask is None else self._scan.only(mask), tastes, seen, found, threads)
         else:
@@ -149,7 +149,7 @@ class Ranker:
         return found
 
     def _scan_batches(self, scan: Scan, tastes: np.ndarray, seen: Lists, found: Nearest, threads: int) -> None:
-        groups, places, spans = scan.codes.groups, self._places, scan._share(0, 1)
+        groups, places, spans = scan.codes.groups, self._places, scan.share(0, 1)
         starts, items = frozen(seen.starts), frozen(seen.items)
 
         def search(batch: slice) -> None:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from nearbound.runtime.lanes import F64, I64, Value
 
-_ROUNDER = 1.5 * 2.0**52  # adding it leaves the nearest integer in the low bits
 
 
 def each_lane(function: str, values: Value) -> Value:
@@ -30,9 +29,8 @@ def _log2(x: Value) -> Value:
 
 
 def _exp2(y: Value) -> Value:
-    shifted = y + _ROUNDER
-    fraction = _polynomial(y - (shifted - _ROUNDER), [math.log(2) ** n / math.factorial(n) for n in range(13)])
-    return (y < -1020).choose(0, (fraction.view(I64) + (shifted.view(I64) << 52)).view(F64))
+    fraction = _polynomial(y - y.rounded(), [math.log(2) ** n / math.factorial(n) for n in range(13)])
+    return (y < -1020).choose(0, (fraction.view(I64) + (y.nearest_bits() << 52)).view(F64))
 
 
 def power(x: Value, exponent: float) -> Value:

@@ -54,6 +54,17 @@ def has_wide_registers() -> bool:
     return "avx512f" in features()
 
 
+def word_products(a: Value, b: Value) -> Value:
+    """Each of 16 lanes holds two 16-bit integers. Multiply them pairwise, and add each lane's two products."""
+    for feature, name, lanes in (("avx512bw", "avx512.pmaddw.d.512", 16), ("avx2", "avx2.pmadd.wd", 8)):
+        if feature in features():  # LLVM fuses the later addition where the processor can
+            pairs = zip(a.split(lanes), b.split(lanes), strict=True)
+            kind = ir.VectorType(I32, lanes)
+            return joined([a.code.call(f"llvm.x86.{name}", kind, x.view(I16), y.view(I16)) for x, y in pairs])
+    products = a.view(I16).to(I32) * b.view(I16).to(I32)
+    return products.pick(range(0, 32, 2)) + products.pick(range(1, 32, 2))
+
+
 class Portable:
     """Plain vector arithmetic that LLVM can compile for any processor."""
 

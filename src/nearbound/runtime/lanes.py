@@ -21,6 +21,7 @@ from numba.extending import intrinsic
 BIT, I8, I16, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 16, 32, 64))
 F16, F32, F64, VOID = ir.HalfType(), ir.FloatType(), ir.DoubleType(), ir.VoidType()
 _FLOAT_BITS = {F16: 16, F32: 32, F64: 64}
+_ROUNDERS = {F32: 1.5 * 2.0**23, F64: 1.5 * 2.0**52}  # a sum with one has no room for a fraction
 
 
 def _bits(element: Any) -> int:
@@ -118,6 +119,14 @@ class Value:
     def sqrt(self) -> Value:
         return self.apply("sqrt")
 
+    def nearest_bits(self) -> Value:
+        """Integers whose low bits hold the nearest whole numbers, for sizes under 2**22. The high bits are not zero."""
+        return (self + _ROUNDERS[self.element]).view(ir.IntType(_bits(self.element)))
+
+    def rounded(self) -> Value:
+        """The nearest whole numbers, for sizes under 2**22."""
+        return self + _ROUNDERS[self.element] - _ROUNDERS[self.element]
+
     def times_plus(self, factor: Any, addend: Any) -> Value:
         """self * factor + addend, fused where the processor can."""
         return self.apply("fmuladd", factor, addend)
@@ -175,10 +184,12 @@ def joined(parts: Sequence[Value]) -> Value:
     return parts[0]
 
 
-def lane_totals(vectors: Sequence[Value], combine: Callable[[Value, Value], Value] = Value.__add__) -> Value:
-    """One lane for each vector, from combining neighbouring lanes again and again. The order is the same for each."""
+def lane_totals(
+    vectors: Sequence[Value], combine: Callable[[Value, Value], Value] = Value.__add__, lanes: int = 0
+) -> Value:
+    """Combine neighbouring lanes until there are `lanes`, or one for each vector. The order is the same for each."""
     value = joined(vectors)
-    while (value.lanes or 0) > len(vectors):
+    while (value.lanes or 0) > (lanes or len(vectors)):
         value = combine(*(value.pick(range(first, value.lanes or 0, 2)) for first in (0, 1)))
     return value
 

@@ -16,7 +16,6 @@ from nearbound.stores.encoded import VECTOR, encode_rows
 from nearbound.stores.product_frame import BIAS_ROUNDING
 from nearbound.stores.values import widen
 
-_ROUNDER = 1.5 * 2.0**52
 
 
 class GapSumGrid(NamedTuple):
@@ -53,7 +52,7 @@ def _round_to_grid(code: Code, frame: Any, row: Pointer, out: Pointer) -> tuple[
     with code.loop(0, frame.origin.shape[0], VECTOR) as at:
         value = ((row + at).load(VECTOR) - (frame.origin + at).load(VECTOR)) * frame.unit
         clamped = (value > 0).choose(value, 0).at_most(255)
-        rounded = clamped + _ROUNDER - _ROUNDER
+        rounded = clamped.rounded()
         (out + at).store(rounded.to(I32).to(I8))
         total.value += rounded
         inside.value = combine(inside.value, abs(clamped - rounded))

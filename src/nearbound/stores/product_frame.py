@@ -28,7 +28,6 @@ _WEIGHT = 0.009  # the slack is tightest where this is the relative error of rou
 _FLOAT32, _FLOAT64 = 2.0**-24, 2.0**-53  # unit roundoffs
 _TINY = 1e-15  # squares of float32 values below this could vanish
 _WILD = 1e30  # a squared length past this could overflow float32, so such a row is always a candidate
-_ROUNDER = 1.5 * 2.0**23
 BIAS_ROUNDING = 1e-6  # by how much of itself a bias is rounded down
 
 
@@ -130,7 +129,7 @@ def _round_level(
         total = Variable(code.constant(0, I32, VECTOR))
         with code.loop(first, (first + span).at_most(stop), VECTOR) as at:
             value = (values + at).load(VECTOR)
-            rounded = value * inverse + _ROUNDER - _ROUNDER
+            rounded = (value * inverse).rounded()
             missed = value - rounded * scale
             error.value, total.value = missed.times_plus(missed, error.value), total.value + rounded.to(I32)
             (out + at).store((rounded.to(I32) + offset).to(I8))

@@ -55,7 +55,7 @@ def emit_test(code: Code, seals: Any, data: Pointer, picks: Pointer, count: Valu
 
 
 @emitted()
-def _test(code: Code, seals: Any, data: Pointer, picks: Pointer) -> None:
+def test_seals(code: Code, seals: Any, data: Pointer, picks: Pointer) -> None:
     emit_test(code, seals, data, picks, picks.shape[0])
 
 
@@ -66,7 +66,7 @@ def _sum(code: Code, data: Pointer, row: Value) -> Value:
 
 @kernel
 def test_rows(seals: Any, data: Any, picks: Any) -> None:
-    _test(seals, data, picks)
+    test_seals(seals, data, picks)
 
 
 @kernel

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nearbound.collectors import sort_line
-from nearbound.methods.shortlist import _admit_rows, settle_all
+from nearbound.methods.shortlist import admit_rows, settle_all
 from nearbound.runtime.instructions import GROUP
 from nearbound.runtime.jit import kernel
 from nearbound.runtime.lanes import I16, Code, Pointer, Value, emitted
@@ -46,7 +46,7 @@ def scan_unhidden(scan: Any, members: Any, spans: Any, hidden: Any, collector: A
                     for hit in range(hits.counts[slot]):
                         query = np.int64(hits.queries[slot, hit])
                         _hide(hits.costs[slot, hit], hidden[group, query])
-                        _admit_rows(scan, query, group, hits.costs[slot, hit], collector)
+                        admit_rows(scan, query, group, hits.costs[slot, hit], collector)
                     group += 1
     settle_all(scan, collector)
     for line in range(len(members)):
