@@ -59,7 +59,7 @@ def run_set(suite: str, name: str, keys: list[str], options: Namespace, instruct
                 print(f"{suite} {key}", *filter(None, tables.cells(name, figure)), sep=" | ", flush=True)
                 figures.append(asdict(figure))
                 wrong += figure.ours if figure.unit == "wrong" else 0
-            if not options.dry:
+            if figures and not options.dry:  # a row that needs a GPU can have none
                 results.store(instructions, f"{suite}/{key}", name, {"machine": machine.describe(), "figures": figures})
                 if suite == "approximate" and key in bench.curves:
                     results.store(instructions, f"curves/{key}", name, bench.curves[key])
