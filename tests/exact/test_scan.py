@@ -156,7 +156,7 @@ def test_batches_threads_and_entry_points_agree_bit_for_bit(metric, count):
             assert_identical(index.search(queries[:size], threads=threads), (ids[:size], distances[:size]))
         for n in range(6):  # from the second on, these take a prepared call
             assert_identical(index.search(queries[n], threads=threads), (ids[n], distances[n]))
-    for size in (1, 40, 1024):  # only the last repays encoding the rows
+    for size in (1, 40, 1024):
         assert_identical(nearbound.search(queries[:size], rows, **options(metric)), (ids[:size], distances[:size]))
     assert (
         np.take_along_axis(nearbound.pairwise(queries[:9], rows, **options(metric)), ids[:9], 1) == distances[:9]

@@ -92,7 +92,24 @@ def test_every_layout_gives_the_same_bits(metric, dtype):
         expected, scan = one_by_one(queries, rows, metric), PlainScan(Values(rows), find_metric(metric))
         np.testing.assert_array_equal(scan.matrix(Values(queries), 1), expected)
         np.testing.assert_array_equal(nearbound.pairwise(queries, rows, metric), expected)
+        np.testing.assert_array_equal(nearbound.distance(queries, rows[:11], metric), expected.diagonal())
         assert_nearest(tuple(nearbound.search(queries, rows, 7, metric)), expected, 7)
+
+
+@pytest.mark.every_path
+@pytest.mark.parametrize("count", [1, 31, 32, 100, 4096])
+def test_a_small_job_finds_the_nearest_and_the_matches_among_some_rows(count):
+    for cloud in clouds(3).values():
+        rows, queries = np.tile(cloud, (3, 1)).clip(-1e20, 1e20).astype(np.float32), cloud[:9].clip(-9, 9).round(9)
+        picks = np.sort(np.random.default_rng(0).permutation(len(rows))[:count]).astype(np.int32)
+        matrix, metric = one_by_one(queries, rows, "euclidean")[:, picks], find_metric("euclidean")
+        for k in {min(k, count) for k in (1, 10, 11, 16, 17, 128)}:
+            found, distances = small.solve(queries, rows, metric, k, picks=picks)
+            assert_nearest((np.searchsorted(picks, found), distances), matrix, k)
+        starts, found, distances = small.solve(queries, rows, metric, 0, radius := np.median(matrix), picks)
+        for first, last, line in zip(starts[:-1], starts[1:], matrix, strict=True):
+            places = np.searchsorted(picks, found[None, first:last])
+            assert_nearest((places, distances[None, first:last]), line[None], (line <= radius).sum())
 
 
 @pytest.mark.parametrize("bits", [1, 64, 70, 256, 300])

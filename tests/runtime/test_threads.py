@@ -70,6 +70,29 @@ def test_a_failed_job_stops_the_others_and_reaches_the_caller():
         threads.run_jobs(job, 100, 3)
 
 
+def test_a_helpers_failure_reaches_the_caller_and_its_thread_serves_again():
+    meeting, caller = threading.Barrier(2, timeout=30), threading.current_thread()
+
+    def job(number):
+        meeting.wait()
+        if threading.current_thread() is not caller:
+            raise KeyError("from a helper")
+
+    for _ in range(20):
+        with pytest.raises(KeyError, match="from a helper"):
+            threads.run_jobs(job, 2, 2)
+    running = threading.active_count()
+    assert all(threads.run_jobs(abs, 2, 2) == [0, 1] for _ in range(1000))
+    assert threading.active_count() <= running
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="needs affinity masks")
+def test_helpers_may_run_wherever_their_caller_may():
+    meeting = threading.Barrier(3, timeout=30)
+    masks = threads.run_jobs(lambda _: (meeting.wait(), os.sched_getaffinity(0))[1], 3, 3)
+    assert masks == [os.sched_getaffinity(0)] * 3
+
+
 @pytest.mark.parametrize("method", ["plain", "scan", "partitions", "graph"])
 def test_many_threads_search_one_index(method):
     rows, queries = sample("noise", 3000, 24, queries=2000)
@@ -93,7 +116,6 @@ def test_a_forked_child_can_search(python):
 
 
 def test_a_search_works_while_the_interpreter_shuts_down(python):
-    """A thread that outlives the main one can no longer submit to a pool."""
     done = python("""
         import threading, numpy as np, nearbound
         rows = np.random.default_rng(0).normal(size=(2000, 32)).astype("float32")

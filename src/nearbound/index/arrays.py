@@ -105,6 +105,11 @@ def _convert(data: Any, name: str) -> np.ndarray:
     return data
 
 
+def as_numbers(data: Any, name: str) -> np.ndarray:
+    """Real numbers of any shape. They may share the user's memory."""
+    return _numeric(_convert(data, name), name)
+
+
 def require_shape(shape: tuple[int, ...], name: str, widest: int = MAX_DIMENSIONS) -> None:
     if len(shape) not in (1, 2):
         raise ValueError(f"{name} must be one vector or a matrix with a vector in each row, not shape {shape}.")
@@ -119,7 +124,7 @@ def require_shape(shape: tuple[int, ...], name: str, widest: int = MAX_DIMENSION
 
 def as_array(data: Any, name: str, widest: int = MAX_DIMENSIONS) -> np.ndarray:
     """One vector or a matrix of them, in a native numeric type. It may share the user's memory."""
-    array = data if type(data) is np.ndarray and data.dtype.kind in "biuf" else _numeric(_convert(data, name), name)
+    array = data if type(data) is np.ndarray and data.dtype.kind in "biuf" else as_numbers(data, name)
     require_shape(array.shape, name, widest)
     return _native(array)
 

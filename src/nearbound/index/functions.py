@@ -1,6 +1,5 @@
 """Searches and distances that need no index."""
 
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,7 @@ from nearbound.index.vectors import (
 )
 from nearbound.methods import batches, small
 from nearbound.methods.base import Method
-from nearbound.methods.plain import PlainScan
+from nearbound.methods.plain import PlainScan, can_sieve
 from nearbound.methods.planner import approximating_pays, one_job
 from nearbound.methods.tree.rent import SURE_DIMENSIONS, TreeOption
 from nearbound.metrics import find_metric
@@ -32,12 +31,16 @@ from nearbound.stores.values import Values
 MAX_CELLS = 2**30  # of a `pairwise` matrix, which take 8 bytes each
 _LISTS_PAY_FROM = 64  # queries
 _TREE_PAYS_FROM = 200  # queries, in few dimensions
+_CODES_BEAT_THE_SIEVE_FROM = 512  # queries
 _FEW_ROWS = 512
 
 
-def _codes_pay(queries: int, stored: Values) -> bool:
+def _codes_pay(queries: int, stored: Values, metric: Metric) -> bool:
     """Encoding a row costs as much as some tens of true distances, and fitting a frame a millisecond or two."""
-    return queries >= 32 and len(stored) >= 512 and (queries - 24) * len(stored) * (stored.dim + 24) > 6e7
+    if can_sieve(metric):
+        return queries >= _CODES_BEAT_THE_SIEVE_FROM and len(stored) * (stored.dim + 100) > 4e6
+    is_large = queries >= 32 and len(stored) >= 512 and (queries - 24) * len(stored) * (stored.dim + 24) > 6e7
+    return is_large and metric.geometry is not None
 
 
 def _is_sparse(*sides: Any) -> bool:
@@ -62,10 +65,16 @@ def _dense_method(queries: Any, matrix: np.ndarray, metric: Metric, k: int, thre
     require_shape(matrix.shape, "vectors")
     stored = borrowed(matrix, metric)
     wanted = as_queries(queries, stored, metric, threads)
-    check = cache(lambda: require_all_valid(matrix, "vectors", metric, threads))
+    unchecked = [matrix]
+
+    def check() -> None:
+        for rows in unchecked:
+            require_all_valid(rows, "vectors", metric, threads)
+        unchecked.clear()
+
     method: Method = PlainScan(stored, metric, suspect=check)
-    coded, tree = metric.geometry and _codes_pay(len(wanted), stored), TreeOption(method)
-    if coded or tree.may_come(k) or _hides_faults(matrix, metric):
+    coded, tree = _codes_pay(len(wanted), stored, metric), TreeOption(method)
+    if coded or tree.may_come(k) or metric.counts_matches:
         check()
     if coded and not (stored.dim <= SURE_DIMENSIONS and tree.may_come(k) and len(wanted) >= _TREE_PAYS_FROM):
         from nearbound.methods.scan import Scan

@@ -68,8 +68,8 @@ class Method:
         """
         return None
 
-    def at_once(self, queries: Values, k: int) -> tuple[Any, Any] | None:
-        """The nearest rows and their distances, where the method has a shorter way for a job so small."""
+    def at_once(self, queries: Values, k: int, radius: float | None = None) -> Any:
+        """The answer of `batches.nearest` or `batches.matches`, if the method has a shorter way for a job so small."""
         return None
 
     def time_for(self, queries: int) -> float:

@@ -1,5 +1,6 @@
 """Shares a search among threads, by queries or by rows, and puts the answers in order."""
 
+import itertools
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -13,6 +14,7 @@ from nearbound.runtime.threads import run_jobs, run_slices
 from nearbound.stores.values import Values
 
 Found = tuple[np.ndarray, np.ndarray]  # rows and distances
+Matches = tuple[np.ndarray, np.ndarray, np.ndarray]  # where each query's matches start, then their rows and distances
 MAX_RESULTS = 2**29  # neighbours in one answer, which take 16 bytes each
 
 
@@ -92,8 +94,10 @@ def prepare_one(method: Method, like: Values, k: int, threads: int) -> Callable[
     return None if call is None else packing if like.packed else search
 
 
-def within(method: Method, queries: Values, radius: float, threads: int) -> list[tuple[np.ndarray, np.ndarray]]:
-    """Each query's rows and distances, closest first."""
+def matches(method: Method, queries: Values, radius: float, threads: int) -> Matches:
+    """The rows within a radius of each query, closest first."""
+    if found := method.at_once(queries, 0, radius):
+        return found
     method = method.suited_to(len(queries), 0)
     size, threads, parts = _plan(method, len(queries), 0, threads)
     total, lock = 0, threading.Lock()
@@ -110,7 +114,7 @@ def within(method: Method, queries: Values, radius: float, threads: int) -> list
             method.collect(some, collector, part, parts)
         return collector
 
-    def search(batch: slice) -> list[tuple[np.ndarray, np.ndarray]]:
+    def search(batch: slice) -> Matches:
         some = queries[batch]
         shares = run_jobs(lambda part: collect(some, part), parts, parts)
         starts = np.zeros(len(some) + 1, np.int64)
@@ -119,6 +123,16 @@ def within(method: Method, queries: Values, radius: float, threads: int) -> list
         for share in shares:
             deal_matches(share, ends, distances, rows)
         sort_lines(starts, distances, rows)
-        return [(rows[a:b], distances[a:b]) for a, b in zip(starts[:-1].tolist(), starts[1:].tolist(), strict=True)]
+        return starts, rows, distances
 
-    return [found for batch in run_slices(search, len(queries), size, threads, "Searching") for found in batch]
+    found = run_slices(search, len(queries), size, threads, "Searching")
+    if len(found) == 1:
+        return found[0]
+    found.insert(0, (np.zeros(2, np.int64), np.empty(0, np.int64), np.empty(0)))  # for the first start
+    starts, rows, distances = zip(*found, strict=True)
+    return np.cumsum(np.concatenate(list(map(np.diff, starts)))), np.concatenate(rows), np.concatenate(distances)
+
+
+def within(method: Method, queries: Values, radius: float, threads: int) -> list[Found]:
+    starts, rows, distances = matches(method, queries, radius, threads)
+    return [(rows[a:b], distances[a:b]) for a, b in itertools.pairwise(starts.tolist())]

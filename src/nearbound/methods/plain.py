@@ -10,7 +10,8 @@ from nearbound.collectors import Nearest, finish_one, offer_all, threshold
 from nearbound.methods import small
 from nearbound.methods.base import MOST_RANKED, Method, Work, pair_work
 from nearbound.metrics.base import Metric
-from nearbound.metrics.panels import PANEL_ROWS
+from nearbound.metrics.pairs import ROWS_AT_ONCE, measure_address, zipped_address
+from nearbound.metrics.panels import PANEL_ROWS, panel_address
 from nearbound.runtime.jit import frozen, inner, kernel
 from nearbound.runtime.lanes import F64, Code, Pointer, Value, Variable, emitted
 from nearbound.runtime.prepared import prepared
@@ -26,13 +27,17 @@ _SIEVE_PAYS_FROM = 4e4  # work
 _RUN = 32  # distances that are tested together
 
 
+def can_sieve(metric: Metric) -> bool:
+    return metric.geometry in GEOMETRIES and not metric.uses_norms
+
+
 def _slots(values: Values) -> int:
     """How many widened queries fit in cache together."""
-    return max(4, min(64, 2**15 // values.array.shape[1] & -4))
+    return max(4, min(64, 3 * 2**14 // values.array.shape[1] & -4))
 
 
 def _block(values: Values) -> int:
-    return max(16, min(256, 2**17 // values.array.strides[0] & -PANEL_ROWS))
+    return max(16, min(256, 2**19 // values.array.strides[0] & -PANEL_ROWS))
 
 
 @emitted(types.UniTuple(types.float64, 2))
@@ -105,10 +110,13 @@ def _write_block(measure: Any, first: int, slots: int, rows: Any, out: Any) -> N
 
 @kernel
 def _write_pairs(measure: Any, queries: Any, rows: Any, out: Any) -> None:
-    for pair in range(len(out)):
-        widen(measure.queries, queries[pair], measure.widened)
-        measure_rows(measure, 1, rows[pair:], 1)
-        out[pair] = measure.distances[0, 0]
+    for first in range(0, len(out), ROWS_AT_ONCE):
+        count = min(ROWS_AT_ONCE, len(out) - first)
+        for n in range(count):
+            widen(measure.queries, queries[first + n], measure.widened[n])
+        measure_rows(measure, count, rows[first:], count)
+        for n in range(count):
+            out[first + n] = measure.distances[0, n]
 
 
 def numbers(part: slice | range | np.ndarray) -> np.ndarray:
@@ -123,7 +131,7 @@ class PlainScan(Method):
     ) -> None:
         """Scan the given rows, or all. `suspect` is called when a distance is not finite, for unchecked values."""
         self.values, self.metric, self.suspect = values, metric, suspect
-        self._rows = range(len(values)) if rows is None else frozen(rows.astype(np.int32, copy=False))
+        self._rows = range(len(values)) if rows is None else frozen(np.ascontiguousarray(rows, np.int32))
         self.count = len(self._rows)
         self.streamed_bytes = self.count * values.array.strides[0]
         self.work = Work((self.count + 1) * pair_work(values, metric), self.streamed_bytes)
@@ -134,13 +142,18 @@ class PlainScan(Method):
     def row_numbers(self) -> np.ndarray:
         return numbers(self._rows)
 
-    def at_once(self, queries: Values, k: int) -> tuple[np.ndarray, np.ndarray] | None:
-        """The nearest rows and their distances, if the job is a small one."""
-        is_simple = type(queries) is Values and type(self._rows) is range and not self.values.damage
-        return small.solve(queries.array, self.values.array, self.metric, k) if is_simple and k else None
+    def at_once(self, queries: Values, k: int, radius: float | None = None) -> Any:
+        if type(queries) is not Values or self.values.damage or (not k and radius is None):
+            return None
+        self._suspect_wide_values()
+        return small.solve(queries.array, self.values.array, self.metric, k, radius, self._rows)
+
+    def _suspect_wide_values(self) -> None:
+        if self.values.array.dtype == np.float64:  # which can be past the limits and yet give finite distances
+            self.suspect()
 
     def _sieves(self, queries: int, k: int) -> bool:
-        if self.metric.geometry not in GEOMETRIES or self.metric.uses_norms or k > min(MOST_RANKED, self.count // 32):
+        if not can_sieve(self.metric) or k > min(MOST_RANKED, self.count // 32):
             return False
         return (queries - 1) * self.work.arithmetic > _SIEVE_PAYS_FROM
 
@@ -152,9 +165,8 @@ class PlainScan(Method):
         return Sieve(self)
 
     def time_for(self, queries: int) -> float:
-        if not self._sieves(queries, 1):
-            return super().time_for(queries)
-        return Work(self.work.arithmetic * (0.08 + 1 / queries) + 2000, self.streamed_bytes).in_batch(queries, self.streamed_bytes)
+        sieved = Work(self.work.arithmetic * (0.08 + 1 / queries) + 2000, self.streamed_bytes)
+        return (sieved if self._sieves(queries, 1) else self.work).in_batch(queries, self.streamed_bytes)
 
     def batch_size(self, k: int) -> int:
         return max(_slots(self.values), int(WORK_IN_A_CALL / self.work.arithmetic) // 10)
@@ -166,8 +178,7 @@ class PlainScan(Method):
         self.offer(queries, self.share(part, parts), collector)
 
     def offer(self, queries: Values, rows: range | np.ndarray, collector: Any) -> None:
-        if self.values.array.dtype == np.float64:  # whose values can be past the limits and yet give finite distances
-            self.suspect()
+        self._suspect_wide_values()
         measure, step = self.measure(queries)
         members = numbers(range(len(queries)))
         together = len(measure.widened) * max(1, step // (len(rows) + 1))
@@ -189,7 +200,8 @@ class PlainScan(Method):
         step = int(WORK_IN_A_CALL / (slots + 4) / pair_work(self.values, self.metric))
         panels = slots >= _PANELS_PAY_FROM and self.metric.work < 4 and self.values.array.shape[1] <= _WIDEST_PANEL
         panels = (panels or self.values.is_short_bits) and self.count >= PANEL_ROWS
-        return self.values.measure(self.metric, queries, slots, _block(self.values), panels), max(step, 16)
+        layout = panel_address if panels else measure_address
+        return self.values.measure(self.metric, queries, slots, _block(self.values), layout), max(step, 16)
 
     def matrix(self, queries: Values, threads: int) -> np.ndarray:
         """(queries, rows) distances."""
@@ -220,7 +232,7 @@ class PlainScan(Method):
         def fill(part: slice) -> None:
             places = numbers(part)
             picks = (frozen(places * (len(side) > 1)) for side in (queries, self.values))
-            _write_pairs(self.values.measure(self.metric, queries, 1, 1), *picks, out[part])
+            _write_pairs(self.values.measure(self.metric, queries, ROWS_AT_ONCE, 0, zipped_address), *picks, out[part])
 
         run_slices(fill, len(out), int(WORK_FOR_A_THREAD / 4 / pair_work(self.values, self.metric)), threads)
         return out

@@ -4,6 +4,7 @@ Where many searches repay it, rows are stored cluster by cluster. A query's near
 a tight limit before the scan starts, and the rows that survive it crowd into few groups.
 """
 
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -61,9 +62,12 @@ def _spans(codes: Codes, most: int) -> np.ndarray:
     size = max(4, min(most, _SPAN_BYTES * codes.groups // len(codes.bytes)) & -4)
     count = -(-codes.groups // size)
     starts = size * np.argsort((np.arange(count) - count // 2) * (math.sqrt(5) - 1) / 2 % 1)
-    spans = np.stack([starts, np.minimum(starts + size, codes.groups)], axis=1)
-    cuts = np.unique(np.minimum(spans[0, 0] + np.array([0, 4, 16, 64, size]), spans[0, 1]))
-    return frozen(np.concatenate([np.stack([cuts[:-1], cuts[1:]], axis=1), spans[1:]]))
+    first = int(starts[0])
+    cuts = sorted({min(first + cut, first + size, codes.groups) for cut in (0, 4, 16, 64, size)})
+    spans = np.empty((len(cuts) + count - 2, 2), np.int64)
+    spans[: len(cuts) - 1] = list(itertools.pairwise(cuts))
+    spans[len(cuts) - 1 :, 0], spans[len(cuts) - 1 :, 1] = starts[1:], np.minimum(starts[1:] + size, codes.groups)
+    return frozen(spans)
 
 
 @inner
@@ -134,7 +138,7 @@ class Scan(Method):
         self.plain, self.codes, self.bound, self.lists = plain, codes, bound, lists
         self.values, self.metric, self.count = plain.values, plain.metric, plain.count
         self._spans = _spans(codes, max(codes.groups // 64, 16) if self.metric.uses_norms else codes.groups)
-        self._span_rows = GROUP * int(np.ptp(self._spans, axis=1).max())
+        self._span_rows = GROUP * int((self._spans[:, 1] - self._spans[:, 0]).max())
         first_level = len(codes.rows) * (int(codes.frame.edges[1]) + 12)
         self.streamed_bytes = first_level
         self.work = Work(1.3 * first_level / instructions.active().speed + 3000, first_level)

@@ -155,10 +155,10 @@ def hold(shortlist: Any, query: int, row: int, lower: float, upper: float, measu
 
 
 @inner
-def admit_rows(scan: Any, query: int, group: int, costs: Any, collector: Any) -> None:
+def _admit_rows(scan: Any, query: int, group: int, shown: int, costs: Any, collector: Any) -> None:
     """Hold those rows of a fully scored hit that are still not ruled out."""
     codes, bound, queries, shortlist, _, measure = scan
-    lanes = open_rows(codes, queries, query, group, shortlist.cost_limits, costs)
+    lanes = shown & open_rows(codes, queries, query, group, shortlist.cost_limits, costs)
     while lanes:
         lane = lowest_bit(lanes)
         lanes &= lanes - 1
@@ -170,8 +170,11 @@ def admit_rows(scan: Any, query: int, group: int, costs: Any, collector: Any) ->
 
 
 @inner
-def sift(scan: Any, members: Any, first: int, last: int, collector: Any) -> None:
-    """Score the member queries against groups first..last-1, and hold the rows that are not ruled out."""
+def sift(scan: Any, members: Any, first: int, last: int, collector: Any, hidden: Any = None) -> None:
+    """Score the member queries against groups first..last-1, and hold the rows that are not ruled out.
+
+    `hidden[group, query]` has a bit for each row that the query must not see.
+    """
     codes, bound, queries, shortlist, hits, _ = scan
     update_cost_limits(bound, queries, members, first, last, shortlist)
     for start in range(0, len(members), MOST_MEMBERS):
@@ -183,5 +186,7 @@ def sift(scan: Any, members: Any, first: int, last: int, collector: Any) -> None
                     score_level(codes, queries, level, group, shortlist.cost_limits, hits, slot)
                     level += 1
                 for hit in range(hits.counts[slot]):
-                    admit_rows(scan, np.int64(hits.queries[slot, hit]), group, hits.costs[slot, hit], collector)
+                    query = np.int64(hits.queries[slot, hit])
+                    shown = -1 if hidden is None else ~np.int64(hidden[group, query])
+                    _admit_rows(scan, query, group, shown, hits.costs[slot, hit], collector)
                 group += 1

@@ -16,10 +16,10 @@ from nearbound.runtime.threads import checkpoint
 from nearbound.stores.seals import test_seals
 from nearbound.stores.shorts import (
     BIAS,
-    TALLEST,
     DOUBT,
     SIDE,
     SLACK,
+    TALLEST,
     Shorts,
     round_queries,
     round_rows,
@@ -77,7 +77,8 @@ def _sieve(state: Any, rows: Any, is_first: bool, is_last: bool, collector: Any)
     if is_first:
         _begin(state)
     done = wild = shortlist.measured[0] = 0
-    while done < len(rows) and shortlist.measured[0] <= len(shortlist.counts) * (_HOPELESS * done + 4 * shortlist.k + 128):
+    queries, usual = len(shortlist.counts), shortlist.rows.shape[1]
+    while done < len(rows) and shortlist.measured[0] <= queries * (usual + _HOPELESS * done):
         block = rows[done : done + len(shorts.rows)]
         test_seals(measure.seals, measure.data, block)
         wild += round_rows(shorts, measure.data, measure.dim, rows[done:])

@@ -80,6 +80,9 @@ class Pairs:
     dim: Value
     upcoming: list[Pointer]  # rows to fetch meanwhile; processors drop fetches that are asked for in one burst
 
+    def _pairs(self) -> list[tuple[int, int]]:
+        return [(q, x) for q in range(len(self.queries)) for x in range(len(self.rows))]
+
     def total(self, term: Callable[..., Value], *per_pair: Value, combine: Combine = Value.__add__) -> Value:
         """Combine `term(q, x, *per_pair)` over the dimensions. The term must be 0 where q and x are."""
         return self._sweep(term, per_pair, combine, with_squares=False)[0]
@@ -90,7 +93,7 @@ class Pairs:
 
     def _sweep(self, term: Callable, per_pair: Sequence[Value], combine: Combine, with_squares: bool) -> list[Value]:
         kind = I64 if self.element.as_integer else F64
-        pairs = [(q, x) for q in range(len(self.queries)) for x in range(len(self.rows))]
+        pairs = self._pairs()
         squared = len(self.queries) + len(self.rows) if with_squares else 0
         sums = [Variable(self.code.constant(0, kind, LANES)) for _ in range(len(pairs) + squared)]
 
@@ -111,6 +114,13 @@ class Pairs:
             results.append(lane_totals(values[len(pairs) : -len(self.rows)], combine).pick(q for q, _ in pairs))
             results.append(lane_totals(values[-len(self.rows) :], combine).pick(x for _, x in pairs))
         return results
+
+
+class _Zipped(Pairs):
+    """Each query against the row of the same number."""
+
+    def _pairs(self) -> list[tuple[int, int]]:
+        return [(n, n) for n in range(len(self.rows))]
 
 
 _BYTES, _PICKS, _FLOATS = (types.CPointer(kind) for kind in (types.uint8, types.int32, types.float64))
@@ -174,6 +184,21 @@ def measure_address(metric: Metric, element: Element) -> int:
             done = stop
 
     return measuring_routine(f"measure {metric} {element}", emit)
+
+
+@cache
+def zipped_address(metric: Metric, element: Element) -> int:
+    """Like `measure_address`, but it writes one line: the distance of each of four queries from its own row."""
+
+    def emit(code: Code, arguments: list) -> None:
+        data, width, dim, picks, count, queries, _, query_stride, out, _ = arguments
+        stride = width * np.dtype(element.dtype).itemsize
+        rows = [data + picks[(count - 1).at_most(n)].to(I64) * stride for n in range(ROWS_AT_ONCE)]
+        starts = [queries + query_stride * n for n in range(ROWS_AT_ONCE)]
+        upcoming = [row + stride * (2 * ROWS_AT_ONCE) for row in rows]
+        out.store(metric.emit(_Zipped(code, element, starts, rows, width, dim, upcoming)))
+
+    return measuring_routine(f"zipped {metric} {element}", emit)
 
 
 def measuring_routine(name: str, body: Callable[[Code, list], None]) -> int:

@@ -27,6 +27,11 @@ def _transposed(vectors: list[Value]) -> list[Value]:
     return vectors
 
 
+def _column(panel: Pointer, width: Value, dimension: Value) -> Pointer:
+    """Dimensions lie in the order in which they are summed: lane by lane."""
+    return panel + ((dimension & LANES - 1) * ((width + (LANES - 1)) // LANES) + dimension // LANES) * PANEL_ROWS
+
+
 class _Fusing(Value):
     """Subtracts by a multiply-add, which has the same result. Where adders are the bottleneck, that relieves them."""
 
@@ -63,7 +68,7 @@ class _Panel(Pairs):
                     add(totals, tree(half, span // 2))
             else:
                 with self.code.loop(first, self.width, 1 if kind == I64 else LANES) as at:
-                    add(totals, terms(at, (self.rows[0].view(kind) + at * PANEL_ROWS).load(PANEL_ROWS)))
+                    add(totals, terms(at, _column(self.rows[0], self.width, at).view(kind).load(PANEL_ROWS)))
             return [total.value for total in totals]
 
         return tree(self.code.constant(0), 1 if kind == I64 else LANES)  # integers add up alike in any order
@@ -111,7 +116,7 @@ def panel_address(metric: Metric, element: Element, only_width: int = 0) -> int:
 
                 def turn(offset: Value, some: Value | None) -> None:
                     for n, column in enumerate(_transposed([element.load(row, offset, some) for row in rows])):
-                        (panel + (offset + n) * PANEL_ROWS + half).store(column)
+                        (_column(panel, width, offset + n) + half).store(column)
 
                 if only_width:
                     for n in range(only_width):
@@ -119,6 +124,10 @@ def panel_address(metric: Metric, element: Element, only_width: int = 0) -> int:
                 else:
                     each_vector(code, width, turn)
             with code.loop(0, query_count, at_once) as first:
+                # The next rows arrive from memory meanwhile, one for each turn.
+                upcoming = data + picks[(place + PANEL_ROWS + first // at_once).at_most(count - 1)].to(I64) * stride
+                with code.loop(0, 0 if only_width else stride, 64) as offset:
+                    (upcoming + offset).prefetch(soon=False)
                 slots = [(first + n).at_most(query_count - 1) for n in range(at_once)]
                 starts = [queries + slot * query_stride for slot in slots]
                 pairs = _Panel(code, element, starts, [panel], width, dim, [], first.equals(0), row_squares, minus_one)

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nearbound.index.arrays import MAX_ROWS, _convert, _numeric
+from nearbound.index.arrays import MAX_ROWS, as_numbers
 from nearbound.index.ids import as_ids
 from nearbound.index.lazy import lazy
 
@@ -155,7 +155,7 @@ def require_length(name: str, column: Any, count: int) -> None:
 def as_weights(given: Any, count: int) -> np.ndarray | None:
     if given is None:
         return None
-    weights = _numeric(_convert(given, "weights"), "weights")
+    weights = as_numbers(given, "weights")
     if weights.ndim != 1:
         raise ValueError(f"weights must be a flat list, not shape {weights.shape}.")
     require_length("weights", weights, count)

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from nearbound.runtime.lanes import F64, I64, Value
 
 
-
 def each_lane(function: str, values: Value) -> Value:
     """Call a C maths function, such as "acos", on every lane."""
     return values.code.vector([values.code.call(function, F64, values[lane]) for lane in range(values.lanes or 0)])

@@ -299,6 +299,19 @@ class Code:
         node.operands = (node, hint)
         last.terminator.set_metadata("llvm.loop", node)
 
+    @contextmanager
+    def as_long_as(self, condition: Callable[[], Value], likely: bool = True) -> Iterator[None]:
+        """Like `while`."""
+        builder = self.builder
+        test, body, after = (builder.append_basic_block(name) for name in ("test", "body", "after"))
+        builder.branch(test)
+        builder.position_at_end(test)
+        builder.cbranch(condition().ir, body, after).set_weights([20, 1] if likely else [1, 20])
+        builder.position_at_end(body)
+        yield
+        builder.branch(test)
+        builder.position_at_end(after)
+
     def when(self, condition: Value, likely: bool | None = None) -> Any:
         return self.builder.if_then(condition.ir, likely)
 
@@ -343,6 +356,12 @@ def emitted(returns: Any = types.none) -> Callable[[Callable], Any]:
 def lowest_bit(code: Code, bits: Value) -> Value:
     """The position of the lowest set bit."""
     return bits.lowest_bit()
+
+
+@emitted()
+def prefetch(code: Code, array: Pointer, place: Value) -> None:
+    """Start loading an element from memory."""
+    (array + place).prefetch()
 
 
 @emitted()

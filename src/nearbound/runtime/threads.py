@@ -1,15 +1,16 @@
 """Runs numbered jobs on a shared pool, with progress reports and prompt cancelling."""
 
 import contextlib
+import ctypes
 import itertools
 import math
 import operator
 import os
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
+from queue import SimpleQueue
 from typing import Any, TypeVar
 
 from nearbound.runtime.progress import report
@@ -17,19 +18,55 @@ from nearbound.runtime.progress import report
 Result = TypeVar("Result")
 MAX_THREADS = 1024
 _local = threading.local()
+_current_cpu = getattr(ctypes.PyDLL(None), "sched_getcpu", None) if hasattr(os, "sched_setaffinity") else None
 
 
 class _Cancelled(Exception):
     """Unwinds a job whose caller has already failed or been interrupted."""
 
 
-@cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(MAX_THREADS, "nearbound")  # threads start only when needed
+class _Helper:
+    """A thread of the pool.
+
+    Where no CPU looks idle, as while BLAS's threads spin for a tenth of a second after each product, Linux wakes a
+    thread on its caller's own CPU and the two take turns. So a helper is barred from that CPU until it has started.
+    """
+
+    def __init__(self) -> None:
+        self._tasks: SimpleQueue = SimpleQueue()
+        self._thread = threading.Thread(target=self._serve, name="nearbound", daemon=True)
+        self._thread.start()
+
+    def _allow(self, cpus: set[int]) -> None:
+        if cpus:
+            with contextlib.suppress(OSError):
+                os.sched_setaffinity(self._thread.native_id or 0, cpus)
+
+    def _serve(self) -> None:
+        while True:
+            task, cpus = self._tasks.get()
+            self._allow(cpus)
+            task()
+            del task  # which holds the job's arrays
+
+    def give(self, task: Callable[[], None]) -> None:
+        cpus: set[int] = set()
+        if _current_cpu:
+            cpus = os.sched_getaffinity(0)
+            self._allow(cpus - {_current_cpu()})
+        self._tasks.put((task, cpus))
 
 
+_idle: list[_Helper] = []
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.cache_clear)  # a child inherits the pool but not its threads
+    os.register_at_fork(after_in_child=_idle.clear)  # a child inherits the pool but not its threads
+
+
+def _take_helper() -> _Helper:
+    try:
+        return _idle.pop()
+    except IndexError:
+        return _Helper()
 
 
 @cache
@@ -62,8 +99,7 @@ def thread_count(threads: int | None) -> int:
 
 def checkpoint() -> None:
     """A job that makes many kernel calls calls this between them, so that Ctrl-C stops it."""
-    stop = getattr(_local, "stop", None)
-    if stop is not None and stop.is_set():
+    if getattr(_local, "failures", None):
         raise _Cancelled
 
 
@@ -72,44 +108,50 @@ def run_jobs(job: Callable[[int], Result], count: int, threads: int, stage: str 
     if count == 1:
         return [job(0)]
     results: list[Any] = [None] * count
-    numbers, finished, stop = iter(range(count)), itertools.count(1), threading.Event()
+    numbers, finished = iter(range(count)), itertools.count(1)
+    failures: list[BaseException] = []
+    # A helper works while it holds its turn. One that comes too late finds it taken, so nobody waits for it to wake.
+    turns: dict[_Helper, Any] = {}
 
     def work() -> None:
         for number in numbers:
-            if stop.is_set():
+            if failures:
                 return
             results[number] = job(number)
-            done = next(finished)
             if stage:
-                report(stage, done, count)  # only the calling thread has a listener
+                report(stage, next(finished), count)  # only the calling thread has a listener
 
-    def assist() -> None:
-        _local.stop = stop
-        try:
-            work()
-        except _Cancelled:
-            pass
-        except BaseException:
-            stop.set()
-            raise
+    def assist(turn: Any) -> None:
+        if turn.acquire(blocking=False):
+            _local.failures = failures
+            try:
+                work()
+            except BaseException as error:
+                failures.append(error)
+            _local.failures = None
+            turn.release()
 
-    helpers = []
+    def dismiss() -> None:
+        for helper in list(turns):
+            while not turns[helper].acquire(timeout=0.1):  # an endless wait would not see Ctrl-C on Windows
+                pass
+            del turns[helper]
+            _idle.append(helper)
+
     try:
-        try:
+        with contextlib.suppress(RuntimeError):  # no thread can start, as at shutdown, so this one works alone
             for _ in range(min(threads, count) - 1):
-                helpers.append(_pool().submit(assist))
-        except RuntimeError as error:
-            if "shutdown" not in str(error):  # once the main thread ends, the pool refuses, and this thread works alone
-                raise
+                helper, turn = _take_helper(), threading.RLock()  # which this thread may take twice, if interrupted
+                turns[helper] = turn
+                helper.give(partial(assist, turn))
         work()
-        while wait(helpers, timeout=0.1).not_done:  # an endless wait would not see Ctrl-C on Windows
-            pass
+        dismiss()
     except BaseException:
-        stop.set()
-        wait(helpers)
+        failures.append(_Cancelled())
+        dismiss()
         raise
-    for helper in helpers:
-        helper.result()
+    if failures:
+        raise failures[0]
     if stage:
         report(stage, count, count)
     return results

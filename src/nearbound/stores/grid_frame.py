@@ -17,7 +17,6 @@ from nearbound.stores.product_frame import BIAS_ROUNDING
 from nearbound.stores.values import widen
 
 
-
 class GapSumGrid(NamedTuple):
     edges: np.ndarray  # (2,) int64: one level
     unit: float  # grid steps in one unit of distance

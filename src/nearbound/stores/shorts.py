@@ -166,7 +166,7 @@ def score_block(code: Code, shorts: Any, limits: Pointer, upcoming: Pointer) -> 
     """
     tall, widths = (_TOGETHER, (3, 1)) if instructions.has_wide_registers() else (SIDE, (1,))
     count, (block, words) = limits.shape[0], shorts.rows.shape
-    columns, across, down = (count + SIDE - 1) // SIDE, np.tile(range(SIDE), SIDE), np.repeat(range(SIDE), SIDE)
+    columns, across, down = (count + SIDE - 1) // SIDE, [*range(SIDE)] * SIDE, sorted([*range(SIDE)] * SIDE)
     found, fetched, done = Variable(code.constant(0)), Variable(code.constant(0)), code.constant(0)
     steps = (words // SIDE * (columns // widths[0]) * (block // tall)).at_least(1)
     pace = ((upcoming.shape[1] * (block // 2) + steps - 1) // steps).at_most(64)
@@ -179,15 +179,15 @@ def score_block(code: Code, shorts: Any, limits: Pointer, upcoming: Pointer) -> 
                 fetched.value += pace
             queries = [(shorts.queries.row(first + n) + at * SIDE).load(_LANES) for n in range(wide)]
             for row in range(tall):
-                spread = (shorts.rows.row(top + row) + at).load(SIDE).pick(across.tolist())
+                spread = (shorts.rows.row(top + row) + at).load(SIDE).pick(across)
                 for totals, query in zip(sums, queries, strict=True):
                     totals[row].value += instructions.word_products(query, spread)
         for n, totals in enumerate(sums):
             query = (first + n) * SIDE
-            limit = (limits + query).load(SIDE, count - query).pick(across.tolist())
-            scale, slack = ((shorts.query_terms.row(t) + query).load(SIDE).pick(across.tolist()) for t in (SCALE, SLACK))
+            limit = (limits + query).load(SIDE, count - query).pick(across)
+            scale, slack = ((shorts.query_terms.row(t) + query).load(SIDE).pick(across) for t in (SCALE, SLACK))
             for row in range(0, tall, SIDE):
-                own = [(shorts.row_terms.row(t) + top + row).load(SIDE).pick(down.tolist()) for t in range(BIAS + 1)]
+                own = [(shorts.row_terms.row(t) + top + row).load(SIDE).pick(down) for t in range(BIAS + 1)]
                 products = lane_totals([total.value for total in totals[row : row + SIDE]], lanes=_LANES).to(F32)
                 lowest = own[SLACK].times_plus(-slack, (products * own[SCALE]).times_plus(-scale, own[BIAS]))
                 is_open = (lowest <= limit).mask()

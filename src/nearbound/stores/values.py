@@ -113,14 +113,13 @@ class Values:
             return self.rows()
         return Rows(self.array.view(np.uint8), self.dim, unpack_address())
 
-    def measure(self, metric: Metric, queries: "Values", slots: int, room: int, panels: bool = False) -> Measure:
-        """Space to compare `slots` of the queries at a time with up to `room` rows, in whole `panels` if asked."""
+    def measure(
+        self, metric: Metric, queries: "Values", slots: int, room: int, layout: Any = measure_address
+    ) -> Measure:
+        """Space to compare `slots` of the queries at a time with up to `room` rows, by the routine of a `layout`."""
         as_integer = metric.counts_matches and self.array.dtype.kind in "iu" and queries.array.dtype.kind in "iu"
-        element, spare = Element(self.array.dtype.str, as_integer, self.packed), PANEL_ROWS * panels
-        if panels and self.is_short_bits:
-            routine = panel_address(metric, element, self.array.shape[1])
-        else:
-            routine = (panel_address if panels else measure_address)(metric, element)
+        element, spare = Element(self.array.dtype.str, as_integer, self.packed), PANEL_ROWS * (layout is panel_address)
+        routine = layout(metric, element, *self.array.shape[1:] if spare and self.is_short_bits else ())
         widened = aligned_zeros((spare + slots, self.array.shape[1] + LANES - 1 & -LANES), np.float64)[spare:]
         distances = np.empty((slots, room + ROWS_AT_ONCE))
         return Measure(
