@@ -218,6 +218,7 @@ def test_refusals_say_why(message):
 
 
 def test_within_refuses_an_answer_past_the_limit(monkeypatch):
+    monkeypatch.setattr("nearbound.methods.small._MOST_TERMS", 0)  # a small job is always within the real limit
     monkeypatch.setattr("nearbound.methods.batches.MAX_RESULTS", 400)
     with pytest.raises(ValueError, match="480 neighbours"):
         nearbound.Index(ROWS).within(QUERIES, 2)
