@@ -84,7 +84,7 @@ def test_too_few_distinct_rows_are_noted(command):
         ("--labels sort", "no column 'sort'"),
         ("--plot p.bmp", ".png, .svg, .pdf"),
         ("--summary points.csv", "also an input"),
-        ("-o a.csv --distances ./a.csv", "a file of their own"),
+        ("-o a.csv --distances ./a.csv", "name the same file"),
     ],
 )
 def test_mistakes_are_named_and_nothing_is_written(command, points, options, message):

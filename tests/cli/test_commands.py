@@ -3,12 +3,14 @@ import io
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import h5py
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
+import nearbound
 from nearbound.cli import results
 from nearbound.cli.terminal import progress_bars
 from nearbound.runtime.progress import report
@@ -34,6 +36,42 @@ def test_similar_leaves_each_row_itself_out(command, monkeypatch, recall):
     monkeypatch.setattr(results, "_BATCH_ROWS", 2)
     out, _ = command(f"similar data.csv -k 1 --metric euclidean --recall {recall}")
     assert rows(out) == [("a", 1, "서울", 3), ("b", 1, "서울", 4), ("서울", 1, "a", 3)]
+
+
+@pytest.mark.parametrize("method", ["partitions", "forest"])
+def test_a_named_method_is_the_one_that_meets_the_recall(command, method):
+    """Left to itself, a job this small is done exactly."""
+    data, queries = np.split(np.random.default_rng(0).normal(size=(5200, 32)).astype(np.float32), [5000])
+    np.save("data.npy", data)
+    np.save("queries.npy", queries)
+
+    def found(line):
+        return np.array([int(row[2]) for row in rows(command(line).out)]).reshape(-1, 10)
+
+    options = f"--method {method} --recall 0.6"
+    wanted = nearbound.Index(data, recall=0.6, method=method).search(queries).ids
+    assert (found(f"search data.npy queries.npy {options}") == wanted).all()
+    command(f"build data.npy -o data.nearbound {options}")
+    assert (found("search data.nearbound queries.npy") == wanted).all()
+    for line in ("search data.npy queries.npy", "similar data.npy"):
+        recall = (found(f"{line} {options}")[:, :, None] == found(line)[:, None]).any(axis=2).mean()
+        assert 0.58 < recall < 0.95
+    assert "needs a --recall below 1" in command(f"similar data.npy --method {method}", status=1).err
+
+
+def test_a_wrong_command_line_and_ctrl_c_have_statuses_of_their_own(command, monkeypatch):
+    assert "-k" in command("similar data.csv -k 0", status=2).err
+    monkeypatch.setattr(results, "deliver", Mock(side_effect=KeyboardInterrupt))
+    command("similar data.csv", status=130)
+
+
+def test_a_saved_file_is_replaced_only_by_its_own_kind(command):
+    Path("log.csv").write_text("user,item\n1,1\n1,2\n2,1\n")
+    command("recommend log.csv --save model.nearbound")
+    command("reduce data.csv -n 1 -o index.nearbound")
+    assert "reduced to  1, by PCA" in command("info index.nearbound").out
+    assert "is not an index" in command("build data.csv -o model.nearbound", status=1).err
+    assert "is not a recommender" in command("recommend log.csv --save index.nearbound", status=1).err
 
 
 def test_a_lone_row_has_no_neighbours(command):
@@ -117,6 +155,11 @@ def test_help_loads_nothing_slow():
     out, modules = spawn("search", "--help")
     assert "--metric" in out
     assert not modules & {"numpy", "pyarrow", "numba", "rich.console"}
+
+
+def test_arrays_need_no_library_for_tables_or_terminals(tmp_path):
+    np.save(path := tmp_path / "rows.npy", np.eye(3))
+    assert not spawn("search", path, path)[1] & {"pyarrow.compute", "scipy.sparse", "sklearn", "rich.console"}
 
 
 def test_the_example_matches_brute_force_and_loads_no_pandas():

@@ -54,6 +54,21 @@ SAME = {
 }
 
 
+@pytest.mark.parametrize("separator", ["\t", ", ", " ; ", " | "])
+@pytest.mark.parametrize("header", [[], [["name", "a", "b"]]])
+def test_a_number_in_a_name_does_not_make_spaces_the_separator(read, separator, header):
+    vectors = read("\n".join(map(separator.join, [*header, ["Room 12", "1.5", "2"], ["Hall 3", "4", "5.5"]])))
+    assert (ids(vectors), vectors.values.tolist()) == (["Room 12", "Hall 3"], [[1.5, 2], [4, 5.5]])
+
+
+def test_a_tab_may_part_only_the_word_from_its_numbers(read):
+    assert read("cat\t1.5 -2.25 1000.5\ndog\t0.125 4 6\n").values.tolist() == VALUES
+
+
+def test_repeated_dates_do_not_name_the_rows_in_place_of_distinct_names(read):
+    assert ids(read("day,name,a\n2020-01-01,x,1.5\n2020-01-01,y,2\n2020-01-02,z,3\n")) == ["x", "y", "z"]
+
+
 @pytest.mark.parametrize("text", SAME.values(), ids=SAME)
 def test_every_spelling_gives_the_same_vectors(read, text):
     vectors = read(text)

@@ -125,7 +125,7 @@ def test_it_evaluates_beside_the_baseline(recommend):
         ("", "ratings.csv --item x", "'x' is not written as one"),
         ("", "ratings.csv --item 1 --user 1", "not both"),
         ("", "ratings.csv --where year=1", "need --items"),
-        ("", "ratings.csv --save movies.csv", "is not an index"),
+        ("", "ratings.csv --save movies.csv", "is not a recommender"),
         ("", "ratings.csv -o ratings.csv", "also an input"),
         ("", "index.nearbound --item 1", "holds no recommender"),
         ("", "index.nearbound --factors 3", "needs the log"),

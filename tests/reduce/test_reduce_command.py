@@ -53,6 +53,20 @@ def test_fit_save_and_apply(cli):
     assert written.id.tolist() == TABLE.id.tolist() and written.kind.tolist() == TABLE.kind.tolist()
 
 
+def test_dtype_rounds_what_is_written(cli):
+    cli("reduce rows.npy --dtype float16 -o half.npy")
+    assert_array_equal(np.load("half.npy"), ROWS.astype(np.float16), strict=True)
+    cli("reduce rows.npy -n 3 --dtype float16 -o half.parquet")
+    wanted = reduce.PCA(3).fit_transform(ROWS).astype(np.float16)
+    assert_array_equal(np.stack(pd.read_parquet("half.parquet").vector), wanted, strict=True)
+    cli("reduce rows.npy -n 3 --dtype float16 -o half.nearbound")
+    assert_array_equal(nearbound.load("half.nearbound").get(range(400)).vectors, wanted, strict=True)
+    np.save("large.npy", ROWS * 1e5)
+    assert "beyond 65,504" in cli("reduce large.npy --dtype float16 -o half.npy", fails=True)
+    assert "rounds floats" in cli("reduce rows.npy -m bits -n 8 --dtype float16 -o half.npy", fails=True)
+    assert "--dtype needs -o" in cli("reduce rows.npy --dtype float16", fails=True)
+
+
 @pytest.mark.parametrize("method", METHODS)
 def test_each_method_streams_to_the_same_result(cli, method):
     options = f"-m {method} --labels kind" + " -n 3" * (method != "classes")

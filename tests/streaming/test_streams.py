@@ -73,7 +73,7 @@ def test_a_folder_joins_its_files_and_the_columns_in_its_folders_names(tmp_path)
     assert metadata["year"][99:101] == [2001, None]
     assert stream.place(103) == f"row 3 (counting from 0) of {tmp_path / 'lang=ko/0.parquet'}"
     assert "250 rows of 6 values" in stream.notes[0]
-    assert {row.tobytes() for row in stream.sample(20)} < {row.tobytes() for row in VALUES}
+    assert_array_equal(stream.take(np.array([0, 99, 100, 249])), VALUES[[0, 99, 100, 249]])
 
 
 @pytest.mark.parametrize("name", ["b.npy", "b.parquet"])

@@ -2,10 +2,12 @@ import csv
 import io
 import json
 import shlex
+from datetime import date
 from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
+import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -175,6 +177,58 @@ def test_dedup_of_records_ignores_only_what_nobody_sees(command):
     assert column(command("dedup names.csv"), "id") == ["0", "1"]
 
 
+CONTACTS = [
+    ["Customer ID", "Name", "Address", "ZIP", "Spent", "Joined"],
+    [1, "Ann Lee", "4 Elm St, Old Town, Maine", "02134", 12.5, date(2024, 3, 1)],
+    [2, "=Bo Kim", "9 Oak Rd", "90210", 7, date(2023, 1, 2)],
+    [3, "ANN LEE", "4 Elm Street, Old Town, Maine", "02134", 12.5, date(2024, 3, 1)],
+]
+
+
+def test_dedup_of_a_workbook_of_contacts_by_words_writes_a_workbook(command, capsys):
+    book = openpyxl.Workbook()
+    for row in [["Contacts"], [], *CONTACTS]:
+        book.active.append(row)
+    book.active["B5"].data_type = "s"
+    book.save("contacts.xlsx")
+    with pytest.raises(SystemExit):
+        run(["dedup", "contacts.xlsx"])
+    assert "give --id-column 'Customer ID'" in capsys.readouterr().err
+    line = "dedup contacts.xlsx --id-column 'Customer ID' --whole-rows --min-similarity 0.8"
+    found = command(line)
+    assert column(found, "id") == ["1", "3"]
+    assert float(found[1]["similarity"]) == pytest.approx(13 / 15)
+    command(f"{line} --cleaned clean.xlsx")
+    sheet = openpyxl.load_workbook("clean.xlsx").active
+    title, _, *rows = sheet.values
+    assert title[0] == "Contacts" and sheet["B5"].data_type == "s"
+    assert [list(row[:5]) for row in rows] == [row[:5] for row in CONTACTS[:3]]
+    assert [row[5].date() for row in rows[1:]] == [row[5] for row in CONTACTS[1:3]]
+
+
+def test_a_spreadsheets_unicode_text_is_a_table_but_other_tabbed_lines_are_texts(command):
+    Path("sheet.txt").write_text("no\ttext\n7\tred cat sat\n8\tblue dog ran\n9\tRed cat sat.\n", "utf-16")
+    assert column(command("dedup sheet.txt --encoding utf-16"), "id") == ["7", "9"]
+    Path("tagged.txt").write_text("ham\tred cat\nspam\tblue dog\nham\tRed cat.\n")
+    assert column(command("dedup tagged.txt"), "id") == ["0", "2"]
+
+
+def test_a_folder_of_mixed_encodings_names_the_odd_file(command):
+    Path("docs/old.txt").write_text("메모", "cp949")
+    assert "old.txt" in (message := command("search docs --text a", fails=True)) and "save those as UTF-8" in message
+
+
+def test_later_texts_continue_the_columns_however_they_are_spelled(command):
+    Path("first.csv").write_text("id,text,stars,topic\n1,red cat,5,pets\n")
+    Path("more.csv").write_text("ID,TEXT,Stars,TOPIC\n2.0,blue dog,4,pets\n")
+    Path("bare.csv").write_text("id,stars,topic\n3,4,pets\n")
+    command("build first.csv --text-column text -o t.nearbound")
+    command("add t.nearbound more.csv")
+    texts, metadata = nearbound.load("t.nearbound").get([2])
+    assert texts == ["blue dog"] and metadata.to_pylist() == [{"stars": 4, "topic": "pets"}]
+    assert "lacks the column 'text'" in command("add t.nearbound bare.csv", fails=True)
+
+
 def test_dedup_says_when_rows_with_one_text_differ_elsewhere(command, capsys):
     Path("orders.csv").write_text("id,description,buyer,shop\n1,Blue mug,Kim,A\n2,Blue mug,Lee,A\n3,Blue mug,Kim,A\n")
     assert column(command("dedup orders.csv --whole-rows --id-column id"), "id") == ["1", "3"]
@@ -202,11 +256,13 @@ def test_dedup_of_vectors(command):
     [
         ("dedup lines.txt --cleaned lines.txt", "also an input"),
         ("dedup docs --cleaned docs/clean", "a new one, outside"),
-        ("dedup table.csv --cleaned a.csv -o a.csv", "different files"),
+        ("dedup table.csv --cleaned a.csv -o a.csv", "the same file"),
         ("dedup table.csv --cleaned a.npy", "must end in .csv"),
         ("dedup lines.txt --metric euclidean", "need --max-distance"),
         ("dedup docs --whole-rows", "not a table"),
-        ("dedup table.csv --whole-rows --min-similarity 0.5", "no measure of likeness"),
+        ("dedup table.csv --whole-rows --max-distance 0.5", "no measure of likeness"),
+        ("dedup table.csv --columns title", "give --whole-rows"),
+        ("search docs river", "put --text before"),
         ("search docs --text a --scale", "for vectors"),
         ("search table.csv --text a --text-column nope", "has no column 'nope'"),
     ],

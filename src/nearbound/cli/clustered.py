@@ -1,31 +1,26 @@
 """Reads what `cluster` groups, and turns the result into tables and a plot."""
 
 import sys
-import warnings
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from sklearn.preprocessing import normalize
 
 import nearbound
 from nearbound import plots
 from nearbound.cli import inputs, results, saved, where
 from nearbound.cli.cluster import Fitting, Outputs
 from nearbound.cli.options import Columns, Measure, Reading
-from nearbound.cli.terminal import counted, note, progress_bars
+from nearbound.cli.terminal import note, progress_bars
 from nearbound.cli.texts import TextInput
 from nearbound.cluster import nmi, picture, purity
 from nearbound.cluster.kmeans import OBJECTIVES, KMeans, objective
 from nearbound.cluster.summary import Summary, top_terms
-from nearbound.files.output import check_writable, writing
-from nearbound.text.strings import as_strings
-from nearbound.text.terms.weights import term_matrix
+from nearbound.files.output import check_writable, require_apart, writing
+from nearbound.files.wording import counted
 
 _FEW_ROWS, _ENOUGH_TEXTS, _MOST_NOTED, _MOST_COLUMNS = 5000, 100, 20, 10
 _SHORT = {"commonest_class": "class", "nearest_cluster": "nearest"}  # so that a terminal has room for the terms
@@ -43,11 +38,10 @@ class Data:
 
 
 def check(outputs: Outputs, file: Path) -> None:
-    tables = [path for path in (outputs.output, outputs.summary, outputs.distances) if path]
-    for path in tables:
+    tables = {"-o": outputs.output, "--summary": outputs.summary, "--distances": outputs.distances}
+    for path in tables.values():
         results.check(path, [file])
-    if len({path.resolve() for path in tables}) < len(tables):
-        raise ValueError("-o, --summary and --distances each need a file of their own.")
+    require_apart(tables)
     if outputs.plot:
         plots.require_format(outputs.plot)
         check_writable(outputs.plot, [file])
@@ -57,21 +51,27 @@ def _of_texts(texts: Any, rows: Any, terms: np.ndarray | None, metric: str, ids:
     """Rows of terms get length 1, since otherwise every metric but cosine would group the texts by their length."""
     if terms is None:
         return Data(rows, metric, ids, metadata, texts)
+    from sklearn.preprocessing import normalize
+
     if rows.shape[0] >= _ENOUGH_TEXTS and len(shared := np.flatnonzero(np.bincount(rows.indices) > 1)):
         rows, terms = rows[:, shared], terms[shared]  # a term of one text only ties it to its present cluster
     return Data(normalize(rows), metric, ids, metadata, texts, terms)
 
 
+def _term_matrix(texts: pa.Array, weighting: str | None, threads: int | None) -> tuple[Any, np.ndarray]:
+    from nearbound.text.terms.weights import term_matrix
+
+    return term_matrix(texts, weighting or "bm25", threads=threads)
+
+
 def _read_saved(path: Path, fitting: Fitting, text: TextInput, columns: Columns) -> Data:
     if fitting.scale or fitting.weighting or fitting.model:
         raise ValueError(f"{path} is a saved index, so --scale, --weighting and --model do not apply.")
-    index = saved.open_data(path, columns, text, fitting.threads)
-    if not len(index):
-        raise ValueError(f"{path} holds no rows.")
+    index = saved.open_rows(path, columns, text, fitting.threads)
     own, ids, (held, metadata) = index.describe()["metric"], saved.id_column(index.ids), index.get(index.ids)
     metric = fitting.metric or (own if own in OBJECTIVES else "cosine" if own in ("angular", "dot") else "euclidean")
     if saved.holds_documents(index):
-        return _of_texts(as_strings(held), index.vectors, index.terms, metric, ids, metadata)
+        return _of_texts(pa.array(held, pa.large_string()), index.vectors, index.terms, metric, ids, metadata)
     return Data(held, metric, ids, metadata)
 
 
@@ -97,7 +97,7 @@ def read(path: Path, fitting: Fitting, text: TextInput, columns: Columns, readin
             index = nearbound.DocumentIndex(found.texts, model=fitting.model, threads=fitting.threads)
             rows, terms = index.vectors, None
         else:
-            rows, terms = term_matrix(found.texts, fitting.weighting or "bm25", threads=fitting.threads)
+            rows, terms = _term_matrix(found.texts, fitting.weighting, fitting.threads)
         return _of_texts(found.texts, rows, terms, fitting.metric or "cosine", found.ids, found.metadata)
 
     with progress_bars():
@@ -109,20 +109,10 @@ def read(path: Path, fitting: Fitting, text: TextInput, columns: Columns, readin
 
 def _classes(data: Data, column: str) -> np.ndarray:
     """Each row's class as text, or None."""
-    table = inputs.NO_COLUMNS.empty_table() if data.metadata is None else data.metadata
-    cells = table[where.column_name(table.schema, column, "--labels")].to_pylist()
+    cells = where.labels(data.metadata, column).to_pylist()
     if all(cell is None for cell in cells):
         raise ValueError(f"--labels: the column {column!r} is empty.")
     return np.array([None if cell is None else str(cell) for cell in cells], object)
-
-
-@contextmanager
-def _warnings_as_notes() -> Iterator[None]:
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", UserWarning)
-        yield
-    for warning in caught:
-        note(str(warning.message))
 
 
 def _cluster_table(summary: Summary, kind: str, names: list[str], classes: np.ndarray | None) -> pa.Table:
@@ -150,14 +140,16 @@ def run(data: Data, fitting: Fitting, outputs: Outputs) -> None:
     if count < fitting.k:
         raise ValueError(f"-k {fitting.k} asks for more clusters than there are rows ({count}).")
     runs = fitting.restarts or (10 if count <= _FEW_ROWS else 1)
-    with _warnings_as_notes(), progress_bars():
+    with progress_bars():
         model = KMeans(fitting.k, data.metric, n_init=runs, random_state=fitting.seed, threads=fitting.threads)
         summary = Summary.of(model.fit(data.rows), data.rows)
     ids = pa.array(np.arange(count)) if data.ids is None else data.ids
     if data.texts is None:
         kind, tops = "nearest_rows", [ids.take(rows[: outputs.top]).to_pylist() for rows in summary.members()]
     else:
-        weights, terms = term_matrix(data.texts, "bm25") if data.terms is None else (data.rows, data.terms)
+        weights, terms = (
+            _term_matrix(data.texts, None, fitting.threads) if data.terms is None else (data.rows, data.terms)
+        )
         kind, tops = "top_terms", top_terms(summary.members(), weights, terms, data.texts, outputs.top)
     names = [("; " if kind == "nearest_rows" else ", ").join(map(str, top)) for top in tops]  # ids often hold commas
 
@@ -172,7 +164,7 @@ def run(data: Data, fitting: Fitting, outputs: Outputs) -> None:
     if outputs.distances:
         results.deliver_table(_gap_table(summary.gaps), outputs.distances)
     if outputs.plot:
-        with _warnings_as_notes(), writing(outputs.plot), plots.figure(13, 5.5) as figure:
+        with writing(outputs.plot), plots.figure(13, 5.5) as figure:
             picture.draw(figure, summary, names, data.axis_names)
             plots.save(figure, outputs.plot)
         note(f"Drew {outputs.plot}")

@@ -6,13 +6,16 @@ from typing import Annotated, Any
 
 from nearbound.cli.options import Columns, Measure, Reading
 from nearbound.cli.parsing import Option
-from nearbound.cli.terminal import counted, note, progress_bars
+from nearbound.cli.terminal import note, progress_bars
 from nearbound.cli.texts import AnyData, TextInput, Weighing
+from nearbound.files.wording import counted
 
 _SIMILARITY = "How alike duplicates are at least: by Jaccard for texts, and by cosine for vectors. Default: 0.9."
 _DISTANCE = "Instead, how far apart they are at most under --metric. Texts are then compared as vectors."
+_SHINGLE = "Compare runs of N words. Default: 3, or 1 for whole rows."
 _WHOLE_ROWS = (
-    "Instead, find a table's rows that are equal in every column. Default for tables without prose or vectors."
+    "Compare a table's rows in every column: for equality or, with --min-similarity, by their words. "
+    "Default for tables without prose or vectors."
 )
 _Groups = Annotated[
     Path | None,
@@ -27,9 +30,7 @@ _Cleaned = Annotated[
 class Likeness:
     min_similarity: Annotated[float | None, Option("--min-similarity", "SHARE", _SIMILARITY)] = None
     max_distance: Annotated[float | None, Option("--max-distance", "DISTANCE", _DISTANCE)] = None
-    shingle: Annotated[int | None, Option("--shingle", "N", "Compare texts by runs of N words. Default: 3.", min=1)] = (
-        None
-    )
+    shingle: Annotated[int | None, Option("--shingle", "N", _SHINGLE, min=1)] = None
     whole_rows: Annotated[bool, Option("--whole-rows", None, _WHOLE_ROWS)] = False
 
     def options(self, by_shingles: bool) -> dict[str, Any]:
@@ -55,11 +56,11 @@ def dedup(
     from nearbound.cli import results, saved
     from nearbound.cli.deduplicated import opened
     from nearbound.files.cleaned import check_cleaned
+    from nearbound.files.output import require_apart
 
     file.stat()
     results.check(output, [file])
-    if cleaned and output and cleaned.resolve() == output.resolve():
-        raise ValueError("-o and --cleaned must name different files.")
+    require_apart({"-o": output, "--cleaned": cleaned})
     if cleaned and saved.is_saved(file):
         saved.check_target(cleaned, file)
     elif cleaned:

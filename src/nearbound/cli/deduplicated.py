@@ -1,5 +1,6 @@
 """What `dedup` looks through: a table's whole rows, or texts or vectors in a data file or a saved index."""
 
+import shlex
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,13 +15,17 @@ from nearbound.cli.options import Columns, Measure, Reading
 from nearbound.cli.terminal import note
 from nearbound.cli.texts import TextInput, Weighing
 from nearbound.files.cleaned import write_cleaned
+from nearbound.files.columns import NoNumber
 from nearbound.files.records import Records, differing, read_records
 from nearbound.files.source import Source, listing
 from nearbound.files.texts import holds_texts
 from nearbound.index.duplicates import Duplicates
 from nearbound.metrics import find_metric
+from nearbound.text.documents import stored_texts
+from nearbound.text.duplicates import find_duplicates
 
 _FEW_DIMENSIONS = 8  # with fewer, unrelated rows often point the same way
+_BY_WORDS = "--whole-rows --min-similarity 0.8 compares the words of whole rows."
 
 
 def _staying(found: Duplicates) -> np.ndarray:
@@ -43,13 +48,20 @@ def _described(found: Duplicates, ids: pa.Array | None, texts_of: Callable | Non
 class WholeRows:
     source: Source
     records: Records
+    threads: int | None
 
     def duplicates(self, likeness: Likeness) -> Duplicates:
-        originals = self.records.originals()
-        return Duplicates(np.arange(len(originals)), originals, np.zeros(len(originals)), find_metric("hamming"))
+        rows = np.arange(len(self.records.table.cells))
+        if likeness.min_similarity is None:
+            likeness.options(by_shingles=False)
+            return Duplicates(rows, self.records.originals(), np.zeros(len(rows)), find_metric("hamming"))
+        options = {"shingle": 1} | likeness.options(by_shingles=True)
+        return find_duplicates(self.records.as_texts(rows), **options, threads=self.threads)
 
     def remark(self, found: Duplicates) -> str | None:
-        return None if len(found) else "Hint: --exclude leaves a column out, and --text-column compares one loosely."
+        if name := self.records.unique_id():
+            return f"Hint: {name} differs in every row. To leave it out, give --id-column {shlex.quote(name)}."
+        return None if len(found) else f"Hint: --exclude leaves a column out, and {_BY_WORDS}"
 
     def groups(self, found: Duplicates) -> pa.Table:
         return _described(found, self.records.ids, self.records.as_texts)
@@ -89,7 +101,12 @@ class AlikeRows:
             self._data = text.read(path, columns, reading)
         else:
             self.are_texts, self._index = False, inputs.empty_index(measure)
-            self._data, _ = inputs.read_first(self._source, columns.choice(), measure, metadata=False)
+            try:
+                self._data, _ = inputs.read_first(self._source, columns.choice(), measure, metadata=False)
+            except ValueError as error:
+                if not isinstance(error.__cause__, NoNumber):
+                    raise
+                raise ValueError(f"{error} To compare cells as they are written, give --whole-rows.") from error
 
     def duplicates(self, likeness: Likeness) -> Duplicates:
         measure, options = self._measure, likeness.options(self.are_texts and likeness.max_distance is None)
@@ -99,8 +116,6 @@ class AlikeRows:
                     "Texts are compared by their shingles. --metric, --weighting and --model need --max-distance."
                 )
             if self._data:
-                from nearbound.text.duplicates import find_duplicates
-
                 return find_duplicates(self._data.texts, **options, threads=measure.threads)
         if self._data:
             self._index.duplicates(**options)  # checks them before the build
@@ -113,6 +128,7 @@ class AlikeRows:
                 )
             if by_default and self._index.dim < _FEW_DIMENSIONS:
                 note("Hint: cosine compares only directions. For like values, give --metric euclidean --max-distance.")
+                note(f"Hint: only numbers are compared. In a table, {_BY_WORDS}")
         return self._index.duplicates(**options)
 
     def remark(self, found: Duplicates) -> str | None:
@@ -122,14 +138,15 @@ class AlikeRows:
         return None
 
     def groups(self, found: Duplicates) -> pa.Table:
-        if self._data is None:
-            return _described(found, None, (lambda keys: self._index._documents(keys)[0]) if self.are_texts else None)
-        return _described(found, self._data.ids, self._data.texts.take if self.are_texts else None)
+        def texts_of(keys: np.ndarray) -> pa.Array:
+            return self._data.texts.take(keys) if self._data else stored_texts(self._index, keys)[0]
+
+        return _described(found, self._data.ids if self._data else None, texts_of if self.are_texts else None)
 
     def write_cleaned(self, found: Duplicates, target: Path) -> None:
         if self._data is None:
             self._index.remove(found.dropped)
-            with saved.turn(target):
+            with saved.taking_over(target):
                 return saved.save(self._index, target)
         write_cleaned(self._source, self._data if self.are_texts else None, _staying(found), target)
 
@@ -147,20 +164,15 @@ def opened(
     what is to be alike, a table without prose or vectors is compared by its whole rows."""
     source, is_saved = reading.source(path), saved.is_saved(path)
     asks_for_texts = (text, weighing) != (TextInput(), Weighing())
-    says_how = asks_for_texts or (replace(likeness, whole_rows=False), replace(measure, threads=None)) != (
-        Likeness(),
-        Measure(),
-    )
-    if likeness.whole_rows and (says_how or is_saved):
-        raise ValueError(
-            "--whole-rows finds equal rows in a table, so it takes no saved index and no measure of likeness."
-        )
+    sets_vectors = replace(measure, threads=None) != Measure() or likeness.max_distance is not None
+    if likeness.whole_rows and (asks_for_texts or sets_vectors or is_saved):
+        raise ValueError("--whole-rows takes no saved index, and no measure of likeness but --min-similarity.")
+    says_how = asks_for_texts or sets_vectors or likeness != Likeness()
     has_texts = asks_for_texts or (not is_saved and holds_texts(source))
     may_be_records = likeness.whole_rows or not (says_how or is_saved or columns.vector)
     if may_be_records and (records := read_records(source, columns.choice(), has_texts, insist=likeness.whole_rows)):
-        for line in records.notes:
-            note(line)
-        return WholeRows(source, records)
+        note(*records.notes)
+        return WholeRows(source, records, measure.threads)
     return AlikeRows(
         path, asks_for_texts or (has_texts and not columns.vector), text, weighing, measure, columns, reading
     )

@@ -8,16 +8,19 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 import nearbound
 from nearbound.cli import inputs, saved, where
 from nearbound.cli.options import Columns, Listing, Measure, Reading
+from nearbound.cli.results import free_name
 from nearbound.cli.searched import Searched, shown_columns
 from nearbound.cli.texts import TextInput, Weighing
+from nearbound.files import compute as pc
 from nearbound.files.choice import named
+from nearbound.files.ids import as_kind
 from nearbound.files.source import Source
 from nearbound.files.texts import Texts
+from nearbound.text.documents import search_hits, similar_hits, stored_texts
 from nearbound.text.results import Hits
 
 _NOTE = "nearbound.texts"
@@ -73,13 +76,11 @@ def read(path: Path, text: TextInput, columns: Columns, reading: Reading, **opti
     index = saved.open_data(path, columns, text)
     if not saved.holds_documents(index):
         raise ValueError(f"{path} is an index of vectors, where texts are needed.")
-    (texts, metadata), origin = index._documents(index.ids), Origin.of(index)
+    (texts, metadata), origin = stored_texts(index, index.ids), Origin.of(index)
     return Texts(texts, saved.id_column(index.ids), metadata), origin
 
 
 def build(path: Path, text: TextInput, weighing: Weighing, measure: Measure, columns: Columns, reading: Reading) -> Any:
-    from nearbound.files.ids import as_kind
-
     if saved.is_saved(path) and saved.holds_documents(old := saved.open_index(path)) and weighing == Weighing():
         facts = old.describe()  # its settings are the defaults
         if facts["tokenizer"]:
@@ -106,7 +107,7 @@ def new_rows(index: Any, path: Path, text: TextInput, columns: Columns, reading:
 
 
 def _tidy(texts: pa.Array, length: int) -> pa.Array:
-    texts = pc.utf8_trim_whitespace(pc.replace_substring_regex(texts, r"\s+", " "))
+    texts = pc.utf8_trim_whitespace(pc.replace_substring_regex(texts, r"[\s\pZ]+", " "))
     cut = pc.utf8_replace_slice(texts, length - 1, 2**31, "…")
     return pc.if_else(pc.greater(pc.utf8_length(texts), length), cut, texts)
 
@@ -171,13 +172,13 @@ class SearchedTexts(Searched):
         return asked.texts, asked.ids
 
     def rows(self, keys: np.ndarray) -> pa.Array:
-        return self.index._documents(keys)[0]
+        return stored_texts(self.index, keys)[0]
 
     def search(self, queries: Any, stored: bool = False) -> Hits:
-        return self.index._hits(queries, self._k, (self._where, None, None), None)
+        return search_hits(self.index, queries, self._k, self._where)
 
     def similar(self, keys: np.ndarray) -> Hits:
-        return self.index._similar(keys, self._k, (self._where, None, None), None)
+        return similar_hits(self.index, keys, self._k, self._where)
 
     @cached_property
     def _has_headings(self) -> bool:
@@ -189,7 +190,7 @@ class SearchedTexts(Searched):
     def describe(self, keys: np.ndarray) -> tuple[pa.Array, dict[str, pa.Array]]:
         """The documents' ids, titles and openings, and the metadata that was asked for."""
         distinct, places = np.unique(keys, return_inverse=True)
-        texts, table = self.index._documents(distinct)
+        texts, table = stored_texts(self.index, distinct)
         texts, cells = _without_front_matter(pc.utf8_slice_codeunits(texts, 0, _CHARACTERS_READ)), {}
         if self._title:
             cells["title"] = table[self._title].combine_chunks()
@@ -199,7 +200,7 @@ class SearchedTexts(Searched):
         cells["snippet"] = opening(texts)
         for name in self._shown:
             if name != self._title:
-                cells[f"metadata.{name}" if name in cells else name] = table[name].combine_chunks()
+                cells[free_name(name, cells)] = table[name].combine_chunks()
         return self.labels(keys), {name: column.take(places) for name, column in cells.items()}
 
     def describing(self, queries: Sequence[str], hits: Hits) -> Callable:

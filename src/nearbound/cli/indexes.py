@@ -1,6 +1,7 @@
 """The `build`, `add`, `remove` and `info` commands."""
 
 import json
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,8 +9,9 @@ import nearbound
 from nearbound.cli.large import Memory, Sharding, build_within
 from nearbound.cli.options import Columns, IdColumn, Ids, Measure, Reading, Saved, Threads, Where
 from nearbound.cli.parsing import Option
-from nearbound.cli.terminal import counted, note, printable, progress_bars
+from nearbound.cli.terminal import note, printable, progress_bars
 from nearbound.cli.texts import AnyData, TextInput, Weighing
+from nearbound.files.wording import counted
 
 _Target = Annotated[Path, Option("-o --output", "INDEX", "The file to write, such as items.nearbound.")]
 _Replace = Annotated[bool, Option("--replace", None, "Let a row take the place of a stored one with the same id.")]
@@ -64,13 +66,12 @@ def build(
         return build_within(memory, sharding, file, output, measure, columns, reading)
     saved.check_target(output, file)
     with progress_bars():
-        vectors = texts if weighing != Weighing() else lambda: _vector_index(file, measure, columns, reading)
-        index = text.either(file, columns, reading, vectors, texts)
-        with saved.turn(output):
-            saved.check_target(output, file)  # again, as a build can take long
-            replaced = ", in place of the earlier one" if output.exists() and output.stat().st_size else ""
+        vectors = partial(_vector_index, file, measure, columns, reading)
+        index = texts() if weighing != Weighing() else text.either(file, columns, reading, vectors, texts)
+        with saved.taking_over(output):
+            done = saved.written(len(index), output)
             saved.save(index, output)
-    note(f"Wrote an index of {counted(len(index))} to {output}{replaced}")
+    note(done)
 
 
 def _new_vectors(index: Any, file: Path, columns: Columns, reading: Reading) -> tuple[Any, Any, Any]:
@@ -202,7 +203,7 @@ def info(path: Saved, verify: _Verify = False, as_json: _Json = False) -> None:
     from nearbound.cli import saved
 
     held = nearbound.load(path, verify=verify)
-    if saved.kind_of(path) in ("Index", "DocumentIndex", "ShardedIndex"):
+    if saved.kind_of(path) in ("Index", "ReducedIndex", "DocumentIndex", "ShardedIndex"):
         lines = _index_lines(facts := held.describe() | _origin(held))
     else:
         facts = {"kind": type(held).__name__} | (held.describe() if hasattr(held, "describe") else held.get_params())

@@ -6,7 +6,6 @@ import pyarrow as pa
 
 import nearbound
 from nearbound.cli.options import Measure
-from nearbound.cli.saved import is_saved
 from nearbound.cli.terminal import note
 from nearbound.files.choice import Choice
 from nearbound.files.scaling import TABLE_NOTE, Scale, swamping_column
@@ -37,11 +36,8 @@ def metadata_schema(index: nearbound.Index) -> pa.Schema:
 
 
 def _read(source: Source, choice: Choice, like: Template | None, schema: pa.Schema | None, storing: bool) -> Vectors:
-    if is_saved(source.path):
-        raise ValueError(f"{source.path} is a saved index, where a file of vectors is needed.")
     vectors = read_vectors(source, choice, like, metadata=schema, storing=storing)
-    for line in vectors.notes:
-        note(line)
+    note(*vectors.notes)
     return vectors
 
 

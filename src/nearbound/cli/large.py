@@ -29,41 +29,31 @@ def build_within(
     columns: Columns,
     reading: Reading,
 ) -> None:
-    from collections.abc import Iterator
-    from contextlib import contextmanager
-
     from nearbound.cli import inputs, saved
-    from nearbound.cli.terminal import counted, note, progress_bars
+    from nearbound.cli.terminal import note, progress_bars
     from nearbound.files.scaling import Scale
-    from nearbound.files.streams import Stream
+    from nearbound.files.streams import Stream, draw
     from nearbound.streaming.budget import DEFAULT_MEMORY, memory_size
     from nearbound.streaming.building import batches_of, build_batches
-
-    @contextmanager
-    def renaming() -> Iterator[None]:
-        with saved.turn(output):
-            saved.check_target(output)  # again, as a build can take long
-            yield
 
     index, size = inputs.empty_index(measure), memory_size(memory or DEFAULT_MEMORY)
     sharded = sharding != Sharding()
     stream = Stream(reading.source(file.absolute() if sharded else file), columns.choice())  # for other nodes
     saved.check_target(output, *stream.paths)
-    replaced = ", in place of the earlier one" if output.exists() and output.stat().st_size else ""
-    for line in stream.notes:
-        note(line)
+    done = saved.written(stream.rows, output)
+    note(*stream.notes)
     with progress_bars():
-        scale = Scale.of(stream.sample(_SCALED_VALUES // stream.dim)) if measure.scale else None
+        scale = Scale.of(stream.take(draw(stream.rows, _SCALED_VALUES // stream.dim, 0))) if measure.scale else None
         inputs.Recipe(stream.template, scale).keep_in(index)
         if sharded:
             from nearbound.distributed.building import build_shards
             from nearbound.distributed.parts import of_files
 
             rows = of_files(stream, size, scale)
-            build_shards(index, rows, output, sharding.shards, size, sharding.address, renaming())
+            build_shards(index, rows, output, sharding.shards, size, sharding.address, saved.taking_over(output))
         else:
             batches = batches_of(stream, size)
             if scale:
                 batches = (batch._replace(values=scale.apply(batch.values)) for batch in batches)
-            build_batches(index, batches, stream.rows, output, size, stream.place, renaming())
-    note(f"Wrote an index of {counted(stream.rows)} to {output}{replaced}")
+            build_batches(index, batches, stream.rows, output, size, stream.place, saved.taking_over(output))
+    note(done)

@@ -90,6 +90,8 @@ def search(
         query_header = reading.header if query_header is None else query_header
         query_dataset = query_dataset or reading.dataset
     source = replace(reading.source(queries or file), header=query_header, dataset=query_dataset, queries=True)
+    if queries and not (queries.suffix or queries.exists()):
+        raise ValueError(f"{queries}: No such file. To search for these words, put --text before them.")
     source.path.stat()  # a mistyped name should not wait for the data to be read
     results.check(listing.output, [file, source.path])
     with progress_bars():

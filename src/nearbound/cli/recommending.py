@@ -13,11 +13,13 @@ import nearbound
 from nearbound.cli import results, saved, where
 from nearbound.cli.options import Reading
 from nearbound.cli.searched import shown_columns
-from nearbound.cli.terminal import counted, note, progress_bars
+from nearbound.cli.terminal import note, progress_bars
 from nearbound.files.ids import as_kind
 from nearbound.files.numerals import exact_integers
+from nearbound.files.output import require_apart
 from nearbound.files.ratings import Ratings, Roles, read_items, read_ratings
 from nearbound.files.source import Source
+from nearbound.files.wording import counted
 from nearbound.index.neighbors import Neighbors
 from nearbound.recommend import Recommender, hold_out
 
@@ -79,9 +81,8 @@ class Request:
         self._untrained(None)
         results.check(asked.output, inputs)
         if asked.save:
-            saved.check_target(asked.save, *inputs)
-            if asked.output and asked.output.resolve() == asked.save.resolve():
-                raise ValueError("--save and -o name the same file.")
+            saved.check_target(asked.save, *inputs, kind="Recommender")
+        require_apart({"--save": asked.save, "-o": asked.output})
         return questions
 
     def _untrained(self, named_kind: str | None) -> Recommender:
@@ -92,16 +93,14 @@ class Request:
 
     def _log(self) -> Ratings:
         log = read_ratings(self.reading.source(self.file), Roles(*astuple(self.columns)))
-        for line in log.notes:
-            note(line)
+        note(*log.notes)
         return log
 
     def _catalog(self, in_log: str | None) -> pa.Table | None:
         if not self.asked.items:
             return None
         table, notes = read_items(Source(self.asked.items, self.reading.encoding), self.asked.id_column, in_log)
-        for line in notes:
-            note(line)
+        note(*notes)
         return table
 
     def _load(self) -> Recommender:
@@ -173,7 +172,9 @@ class Request:
             table.column_names[3], pa.array(table.column(3).to_numpy().round(_DIGITS))
         )
         for name in shown:
-            listed = listed.append_column(_free(name, listed), table.column(4 + schema.names.index(name)))
+            listed = listed.append_column(
+                results.free_name(name, listed.column_names), table.column(4 + schema.names.index(name))
+            )
         return _explained(listed, model, history, shown[:1]) if asked.explain else listed
 
 
@@ -190,10 +191,6 @@ def _ids(given: Sequence[str], role: str, facts: dict[str, Any]) -> np.ndarray:
         if exact_integers(pa.array([text])) is None:
             raise ValueError(f"The {role}s' ids are integers, and {text!r} is not written as one.")
     return as_kind(pa.array(given), kind)
-
-
-def _free(name: str, table: pa.Table) -> str:
-    return f"metadata.{name}" if name in table.column_names else name
 
 
 def _table(found: Neighbors, queries: np.ndarray, query: str, neighbor: str, score: str) -> pa.Table:

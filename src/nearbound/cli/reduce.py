@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from nearbound.cli.options import Columns, Reading, Threads
 from nearbound.cli.parsing import Argument, Option
@@ -34,6 +34,7 @@ _FILE = "A file of vectors, a folder of .npy or Parquet files, a saved index, or
 _METHOD = f"{', '.join(METHODS)}. Default: pca, or with --keep all that suit the metric."
 _SIZE = "How many dimensions or bits to keep; for sample and coreset, how many rows."
 _KEEP = "Find the smallest reducer that keeps this share of the nearest neighbours, such as 0.9."
+_DTYPE = "Round the rows that -o writes. Without a method or a size, all dimensions stay."
 _SET = "A setting of the method's class, as in whiten=true or output=one_hot. Repeat it for more."
 _LABELS = "A column of classes or amounts, for supervised methods and scores. It is no part of the vector."
 _FIT_ROWS = "Fit, or score, on a sample of this many rows. Default: all, unless they are too many for memory."
@@ -47,6 +48,7 @@ class Plan:
     size: Annotated[int | None, Option("-n --size", "N", _SIZE, min=1)] = None
     keep: Annotated[float | None, Option("--keep", "SHARE", _KEEP)] = None
     using: Annotated[Path | None, Option("--using", "REDUCER", "Apply a reducer that --save wrote.")] = None
+    dtype: Annotated[Literal["float32", "float16"] | None, Option("--dtype", None, _DTYPE)] = None
     settings: Annotated[list[str] | None, Option("--set", "NAME=VALUE", _SET)] = None
     labels: Annotated[str | None, Option("--labels", "COLUMN", _LABELS)] = None
     fit_rows: Annotated[int | None, Option("--fit-rows", "N", _FIT_ROWS, min=2)] = None

@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -10,39 +10,15 @@ from nearbound.cli.inputs import Recipe
 from nearbound.files.scaling import Scale
 from nearbound.files.template import Template
 
-
-@dataclass(frozen=True, eq=False)
-class Vocabulary:
-    """The columns and weights of some texts' rows. Other texts' words count only if they are among these."""
-
-    terms: list[str]
-    keys: np.ndarray  # (terms,) uint64, rising
-    held: np.ndarray  # (terms,) how many of the texts hold each
-    texts: int
-    metric: str | None  # that the TF-IDF weights suit; None for plain counts
-
-    @classmethod
-    def of(cls, counts: Any, metric: str | None) -> "Vocabulary":
-        if not len(counts.keys):
-            raise ValueError("The texts hold no words.")
-        return cls(counts.terms.to_pylist(), counts.keys, counts.frequencies, len(counts), metric)
-
-    def matrix(self, counts: Any, threads: int) -> Any:
-        from scipy.sparse import csr_array
-
-        from nearbound.text.terms.weights import Weights
-
-        own = counts if counts.keys is self.keys else counts.among(self.keys)
-        if self.metric is None:
-            return csr_array((own.counts, own.columns, own.starts), (len(own), len(self.keys)), np.float32)
-        return Weights(self.keys, self.held, self.texts, 0, "tfidf", self.metric).matrix(own, threads)
+if TYPE_CHECKING:
+    from nearbound.text.terms.weights import Vocabulary
 
 
 @dataclass(frozen=True)
 class Origin:
     template: Template | None = None  # of a file of vectors
     scale: Scale | None = None  # of an index that was built with --scale
-    vocabulary: Vocabulary | None = None
+    vocabulary: "Vocabulary | None" = None
 
     @classmethod
     def of_index(cls, index: Any) -> "Origin":
@@ -53,6 +29,8 @@ class Origin:
     def of_reducer(cls, reducer: Any) -> "Origin":
         kept, vocabulary = vars(reducer), None
         if "terms_" in kept:
+            from nearbound.text.terms.weights import Vocabulary
+
             terms = json.loads(kept["terms_"].tobytes())
             vocabulary = Vocabulary(terms, *(kept[f"term_{name}_"] for name in ("keys", "held", "texts", "metric")))
         template = Template(**json.loads(kept["table_"])) if "table_" in kept else None

@@ -13,8 +13,8 @@ import pyarrow as pa
 import nearbound
 from nearbound.cli import inputs, results, saved, where
 from nearbound.cli.options import Columns, Reading
-from nearbound.cli.reduce_origin import Origin, Vocabulary
-from nearbound.cli.terminal import counted, note, progress_bars
+from nearbound.cli.reduce_origin import Origin
+from nearbound.cli.terminal import note, progress_bars
 from nearbound.cli.texts import TextInput
 from nearbound.files.choice import Choice
 from nearbound.files.ids import as_kind
@@ -22,9 +22,10 @@ from nearbound.files.output import writing
 from nearbound.files.replacing import replacing
 from nearbound.files.scaling import Scale
 from nearbound.files.source import Source
-from nearbound.files.streams import STREAMED, Stream, can_stream
+from nearbound.files.streams import STREAMED, Stream, can_stream, draw
 from nearbound.files.template import Template
 from nearbound.files.vectors import read_vectors
+from nearbound.files.wording import counted
 from nearbound.runtime.progress import report, reporting
 from nearbound.runtime.threads import thread_count
 from nearbound.transforms.maps.base import is_sparse
@@ -85,22 +86,16 @@ class Rows:
     def labels(self, column: str | None) -> np.ndarray | None:
         if column is None:
             return None
-        parts = []
-        for _, batch in self.batches("Reading labels"):
-            table = inputs.NO_COLUMNS.empty_table() if batch.metadata is None else batch.metadata
-            parts += table[where.column_name(table.schema, column, "--labels")].chunks
-        return pa.chunked_array(parts).to_numpy()
+        parts = (where.labels(batch.metadata, column) for _, batch in self.batches("Reading labels"))
+        return pa.chunked_array([chunk for part in parts for chunk in part.chunks]).to_numpy()
 
     def sample(self, count: int, labels: np.ndarray | None, seed: int) -> tuple[Any, np.ndarray | None]:
         """The values and labels of up to `count` random rows."""
-        total = self.shape[0]
-        if count >= total and isinstance(self.source, Batch):
-            return self.source.values, labels
-        picks = np.sort(np.random.default_rng(seed).choice(total, min(count, total), replace=False))
-        if isinstance(self.source, Batch):
-            values = self.source.values[picks]
+        source, scale, picks = self.source, self.origin.scale, draw(self.shape[0], count, seed)
+        if isinstance(source, Stream):
+            values = scale.apply(source.take(picks)) if scale else source.take(picks)
         else:
-            values = np.concatenate([batch.values for _, batch in self.chosen(picks, "Sampling")])
+            values = source.values if count >= self.shape[0] else source.values[picks]
         return values, None if labels is None else labels[picks]
 
     def chosen(self, picks: np.ndarray, stage: str) -> Iterator[tuple[slice, Batch]]:
@@ -111,15 +106,9 @@ class Rows:
                 yield slice(low, high), batch.take(picks[low:high] - first)
 
 
-def _read_saved(path: Path, threads: int | None) -> Rows:
-    index = nearbound.load(path, threads=threads)
-    if not hasattr(index, "get"):
-        advice = " To apply it, give the data as FILE and this as --using." * hasattr(index, "map_")
-        raise ValueError(f"{path} holds a {type(index).__name__}, not rows to reduce.{advice}")
-    if not len(index):
-        raise ValueError(f"{path} holds no rows.")
+def _of_index(index: Any) -> Rows:
     items, ids = index.get(index.ids), pa.array(index.ids)
-    if hasattr(index, "terms"):
+    if saved.holds_documents(index):
         return Rows(Batch(index.vectors, ids, items.metadata), terms=index.terms, index=index)
     origin = Origin() if hasattr(index, "reducer") else Origin.of_index(index)
     return Rows(Batch(items.vectors, ids, items.metadata), origin, index=index)
@@ -131,9 +120,10 @@ def _is_streamed(path: Path) -> bool:
     return can_stream(path) and path.stat().st_size >= _STREAMED_FROM
 
 
-def _term_rows(found: Any, known: Vocabulary | None, metric: str | None, threads: int) -> Rows:
+def _term_rows(found: Any, known: Any, metric: str | None, threads: int) -> Rows:
     from nearbound.text.strings import as_strings
     from nearbound.text.terms.counts import Counts
+    from nearbound.text.terms.weights import Vocabulary
 
     counts = Counts.of_texts(as_strings(found.texts), None, threads)
     words = known or Vocabulary.of(counts, metric)
@@ -165,8 +155,7 @@ def read(
     Texts become TF-IDF rows for the `metric`, or without one, counts.
     """
     if saved.is_saved(path):
-        saved.refuse_columns(path, columns, text)
-        return _read_saved(path, threads)
+        return _of_index(saved.open_rows(path, columns, text, threads))
     known, source, like = [labels] if labels else [], reading.source(path), like or Origin()
     streams = text == TextInput() and _is_streamed(path)  # asked first, as telling texts from vectors reads a table
     if not streams and text.applies(path, columns, reading):
@@ -178,13 +167,20 @@ def read(
         if streams
         else read_vectors(source, choice, like.template, metadata=inputs.NO_COLUMNS)
     )
-    for line in found.notes:
-        note(line)
+    note(*found.notes)
     return Rows(found if streams else Batch(found.values, found.ids, found.metadata), Origin(found.template))
 
 
 def _dense(values: Any) -> np.ndarray:
     return values.toarray() if is_sparse(values) else values
+
+
+def rounded(batch: Batch, dtype: str) -> Batch:
+    with np.errstate(over="ignore"):
+        values = _dense(batch.values).astype(dtype)
+    if not np.isfinite(values).all():
+        raise ValueError(f"--dtype {dtype} cannot hold values beyond {np.finfo(dtype).max:,g}.")
+    return batch._replace(values=values)
 
 
 def _record_batch(batch: Batch, names: list[str] | None) -> pa.RecordBatch:
@@ -197,8 +193,9 @@ def _record_batch(batch: Batch, names: list[str] | None) -> pa.RecordBatch:
         cells = dict(zip(names, map(pa.array, values.T), strict=True))
     if batch.ids is not None:
         cells = {"row id" if "id" in cells else "id": batch.ids} | cells
-    for name in () if batch.metadata is None else batch.metadata.column_names:
-        cells[f"metadata.{name}" if name in cells else name] = batch.metadata[name].combine_chunks()  # type: ignore[index]
+    if batch.metadata is not None:
+        for name, column in zip(batch.metadata.column_names, batch.metadata.columns, strict=True):
+            cells[results.free_name(name, cells)] = column.combine_chunks()
     return pa.record_batch(cells)
 
 
@@ -214,6 +211,8 @@ def _write_array(batches: Iterator[Batch], count: int, path: Path) -> None:
     note(f"Wrote {counted(count)} to {path}")
     if first.ids is not None or first.metadata is not None:
         note("It holds the vectors alone. A .parquet file keeps the other columns too")
+    if dtype.kind == "b":
+        note("It takes a byte for each bit. A .parquet or .nearbound file takes an eighth of that")
 
 
 def write(batches: Iterator[Batch], count: int, names: list[str], path: Path | None) -> None:
@@ -227,7 +226,7 @@ def write(batches: Iterator[Batch], count: int, names: list[str], path: Path | N
         values = np.vectorize(lambda value: float(f"{value:.4g}"))(values) if values.dtype.kind == "f" else values
         ids = pa.array(range(len(values))) if some.ids is None else some.ids
         table = pa.table(_record_batch(Batch(values, ids), names[:_SHOWN_COLUMNS]))
-        results.deliver(table.to_reader(), len(table), None)
+        results.deliver_table(table, None)
         if values.shape != (count, len(names)):
             note(
                 f"This is the start of {counted(count)} of {len(names):,} values. For all, give -o FILE or use a pipe."
@@ -239,7 +238,7 @@ def write(batches: Iterator[Batch], count: int, names: list[str], path: Path | N
     results.deliver(pa.RecordBatchReader.from_batches(first.schema, itertools.chain([first], rest)), count, path)
 
 
-def write_index(rows: Rows, index: nearbound.Index, path: Path, file: Path) -> None:
+def write_index(rows: Rows, index: nearbound.Index, path: Path) -> None:
     for _, batch in rows.batches("Reducing"):
         ids = None if batch.ids is None else as_kind(batch.ids, index.describe()["ids"])
         with reporting(None):
@@ -248,7 +247,6 @@ def write_index(rows: Rows, index: nearbound.Index, path: Path, file: Path) -> N
     if rows.template:
         inputs.Recipe(rows.template, rows.origin.scale).keep_in(index)
     index.compact()
-    with saved.turn(path):
-        saved.check_target(path, file)
+    with saved.taking_over(path):
         saved.save(index, path)
     note(f"Wrote an index of {counted(len(index))} to {path}. It takes original vectors, and reduces them itself")

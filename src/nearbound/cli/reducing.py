@@ -2,7 +2,6 @@
 
 import json
 import sys
-import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -18,17 +17,19 @@ from nearbound.cli.options import Columns, Reading
 from nearbound.cli.reduce import METHODS, Outputs, Plan, Scoring
 from nearbound.cli.reduce_origin import Origin
 from nearbound.cli.reduce_rows import Batch, Rows
-from nearbound.cli.terminal import counted, note, progress_bars
+from nearbound.cli.terminal import note, progress_bars
 from nearbound.cli.texts import TextInput
-from nearbound.files.container import Container
-from nearbound.files.output import WRITERS, check_writable
+from nearbound.files.output import WRITERS, check_writable, require_apart
 from nearbound.files.streams import Stream
+from nearbound.files.wording import counted
 from nearbound.metrics import find_metric
 from nearbound.reduce.axes import WIDEST_SCATTER
 from nearbound.reduce.base import Unlearned
 from nearbound.runtime.progress import report, reporting
+from nearbound.runtime.threads import thread_count
 
 _SAMPLED_VALUES = 2**27  # of a streamed file, for a method that needs its rows in memory
+_TYPED = (".npy", ".parquet", saved.SUFFIX)
 _SHORT_NAMES = {"dimensions": "dims", "bytes_per_row": "bytes", "reranked_recall": "reranked"}
 
 
@@ -55,11 +56,17 @@ def _configured(plan: Plan) -> Any:
     if plan.keep is not None and size != "n_components":
         raise ValueError(f"--keep looks for a number of dimensions, which {method} does not take.")
     if size and not (plan.size or plan.keep is not None or size in given or "eps" in given):
-        raise ValueError("say how small with -n, find that out with --keep 0.9, or apply a saved reducer with --using.")
+        raise ValueError(
+            "say how small with -n or --dtype, find that out with --keep 0.9, or apply a saved reducer with --using."
+        )
     reducer.set_params(**given | ({size: plan.size} if size and plan.size else {}))
     if reducer.__sklearn_tags__().target_tags.required and not plan.labels:
         raise ValueError(f"{method} needs a label for each row. Name their column with --labels.")
     return reducer
+
+
+def _only_rounds(plan: Plan) -> bool:
+    return bool(plan.dtype) and not (plan.method or plan.size or plan.keep or plan.settings or plan.using)
 
 
 def _reducer(plan: Plan, scoring: Scoring) -> tuple[Any, Origin]:
@@ -71,6 +78,8 @@ def _reducer(plan: Plan, scoring: Scoring) -> tuple[Any, Origin]:
     if scoring.rerank and plan.keep is None:
         raise ValueError("--rerank is for --keep. --evaluate always gives both figures.")
     if not plan.using:
+        if _only_rounds(plan):
+            return reduce.Prefix(threads=plan.threads), Origin()
         chooses = plan.keep is not None and not (plan.method or plan.settings)
         return None if chooses else _configured(plan), Origin()
     if plan.method or plan.size or plan.keep is not None or plan.settings:
@@ -89,8 +98,7 @@ def _is_index(path: Path | None) -> bool:
 
 def _check(outputs: Outputs, read: list[Path], reducer: Any) -> None:
     output, save = outputs.output, outputs.save
-    if output and save and output.resolve() == save.resolve():
-        raise ValueError("-o and --save each need a file of their own.")
+    require_apart({"-o": output, "--save": save})
     if output and output.suffix.lower() not in (endings := (".npy", *WRITERS, saved.SUFFIX)):
         raise ValueError(f"cannot write {output}: the name must end in one of {', '.join(endings)}.")
     bare = output and output.suffix.lower() == ".npy" and isinstance(reducer, reduce.Coreset)
@@ -100,13 +108,8 @@ def _check(outputs: Outputs, read: list[Path], reducer: Any) -> None:
         check_writable(path, read)
         if any(path.resolve().is_relative_to(folder.resolve()) for folder in read):
             raise ValueError(f"cannot write {path}: it would lie in the folder that is being read.")
-        if (path == save or _is_index(path)) and path.exists() and path.stat().st_size:
-            kinds = ("Reducer",) if path == save else ("Index", "ReducedIndex")
-            if not saved.is_saved(path) or Container.open(path).manifest.get("kind") not in kinds:
-                what = "a reducer" if path == save else "an index"
-                raise ValueError(
-                    f"cannot write {path}: it exists and is not {what}. Choose another name, or delete it."
-                )
+        if path == save or _is_index(path):
+            saved.check_target(path, kind="Reducer" if path == save else "Index")
 
 
 def _sample(rows: Rows, labels: Any, plan: Plan, purpose: str) -> tuple[Any, Any]:
@@ -123,7 +126,7 @@ def _fit(reducer: Any, rows: Rows, labels: Any, plan: Plan) -> Any:
 
     streamed = isinstance(rows.source, Stream) and not plan.fit_rows
     if isinstance(reducer, reduce.Sampler):
-        return reducer._choose_among(parts, rows.shape[0], labels)
+        return reducer.fit_parts(parts, rows.shape[0], labels)
     if streamed and hasattr(reducer, "fit_batches") and rows.shape[1] <= WIDEST_SCATTER:
         return reducer.fit_batches(parts())
     if getattr(reducer, "n_components", None) == "auto":
@@ -161,8 +164,7 @@ def _measure(reducer: Any, rows: Rows, labels: Any, plan: Plan, scoring: Scoring
         reducer, found = found.reducer, replace(found, total=rows.shape[0])
         table = _score_table([*found.tried, *[found.score] * (found.score not in found.tried)], found.score)
     note(f"Under {trial.metric}, with {trial.queries.shape[0]:,} held-out queries:")
-    for line in str(found).splitlines():
-        note(line)
+    note(*str(found).splitlines())
     return reducer, table
 
 
@@ -174,7 +176,7 @@ def _column_names(rows: Rows) -> list[str]:
 def _reduced(reducer: Any, rows: Rows) -> Iterator[Batch]:
     for _, batch in rows.batches("Reducing", reducer.n_components_):
         with reporting(None):
-            values = reducer.map_.apply(batch.values, reducer._workers)
+            values = reducer.map_.apply(batch.values, thread_count(reducer.threads))
         yield batch._replace(values=values)
 
 
@@ -185,15 +187,17 @@ def _sampled(sampler: Any, rows: Rows) -> Iterator[Batch]:
         yield Batch(batch.values, pa.array(sampler.rows_[part]) if batch.ids is None else batch.ids, table)
 
 
-def _write(reducer: Any, rows: Rows, output: Path | None) -> None:
+def _write(reducer: Any, rows: Rows, dtype: str | None, output: Path | None) -> None:
     names = _column_names(rows)
     if isinstance(reducer, reduce.Sampler):
-        return reduce_rows.write(_sampled(reducer, rows), len(reducer.rows_), names, output)
-    if hasattr(reducer, "get_support"):
-        names = [names[column] for column in reducer.get_support(indices=True)]
+        batches, count = _sampled(reducer, rows), len(reducer.rows_)
     else:
-        names = [str(name) for name in getattr(reducer, "classes_", reducer.get_feature_names_out())]
-    reduce_rows.write(_reduced(reducer, rows), rows.shape[0], names, output)
+        batches, count = _reduced(reducer, rows), rows.shape[0]
+        if hasattr(reducer, "get_support"):
+            names = [names[column] for column in reducer.get_support(indices=True)]
+        else:
+            names = [str(name) for name in getattr(reducer, "classes_", reducer.get_feature_names_out())]
+    reduce_rows.write((reduce_rows.rounded(b, dtype) for b in batches) if dtype else batches, count, names, output)
 
 
 def _require_outputs_suit(rows: Rows, file: Path, outputs: Outputs) -> None:
@@ -226,35 +230,41 @@ def run(
     (reducer, like), measures, table = _reducer(plan, scoring), plan.keep is not None or scoring.evaluate, None
     metric = find_metric(scoring.metric or "cosine", scoring.p).name
     _check(outputs, [file, *filter(None, [plan.using])], reducer)
-    with progress_bars(), warnings.catch_warnings(record=True) as caught:
+    if plan.dtype and (scoring.evaluate or not outputs.output or outputs.output.suffix.lower() not in _TYPED):
+        raise ValueError(f"--dtype needs -o with one of {', '.join(_TYPED)}, and --evaluate does not score it.")
+    with progress_bars():
         weighted_for = None if isinstance(reducer, reduce.LDA) else metric
         rows = reduce_rows.read(file, text, columns, reading, plan.labels, like, weighted_for, plan.threads)
         _require_outputs_suit(rows, file, outputs)
         rows = _as_fitted(rows, file, reducer, like, plan.using) if plan.using else rows
         own: Any = {"metric": metric, "p": scoring.p} if scoring.metric or rows.index is None else rows.index.describe()
         scoring, labels = replace(scoring, metric=own["metric"], p=own.get("p")), rows.labels(plan.labels)
+        if _only_rounds(plan):
+            reducer.set_params(n_components=rows.shape[1])
         if measures:
             reducer, table = _measure(reducer, rows, labels, plan, scoring)
         if not (plan.using or plan.keep is not None) and (outputs != Outputs() or not measures):
             reducer = _fit(reducer, rows, labels, plan)
             if isinstance(reducer, reduce.PCA):
                 note(f"{reducer!r} holds {np.sum(reducer.explained_variance_ratio_):.1%} of the variance")
-    for message in dict.fromkeys(str(warning.message).splitlines()[0] for warning in caught):
-        note(message)
+    if plan.dtype and not isinstance(reducer, reduce.Sampler) and np.dtype(reducer.map_.dtype).kind != "f":
+        raise ValueError(f"--dtype rounds floats, which {type(reducer).__name__} does not give.")
     if outputs.save:
         (like if plan.using else rows.origin).keep_in(reducer)
         reducer.save(outputs.save)
         note(f"Wrote {reducer!r} to {outputs.save}")
     if outputs.output and _is_index(outputs.output):
         recall = 1.0 if rows.index is None else rows.index.describe().get("recall", 1.0)
-        index = nearbound.Index(metric=own["metric"], p=scoring.p, recall=recall, threads=plan.threads, reduce=reducer)
+        index = nearbound.Index(
+            metric=own["metric"], p=scoring.p, recall=recall, dtype=plan.dtype, threads=plan.threads, reduce=reducer
+        )
         with progress_bars():
-            reduce_rows.write_index(rows, index, outputs.output, file)
+            reduce_rows.write_index(rows, index, outputs.output)
     elif table is not None and not outputs.output:
         if not sys.stdout.isatty():
-            results.deliver(table.to_reader(), len(table), None)
+            results.deliver_table(table, None)
         elif plan.keep is not None:  # one score has been told in full already
             short = table.rename_columns([_SHORT_NAMES.get(name, name) for name in table.column_names])
-            results.deliver(short.to_reader(), len(table), None)
+            results.deliver_table(short, None)
     elif outputs.output or not outputs.save:
-        _write(reducer, rows, outputs.output)
+        _write(reducer, rows, plan.dtype, outputs.output)

@@ -12,10 +12,11 @@ from nearbound.cli.report import Options
 from nearbound.cli.terminal import note, progress_bars
 from nearbound.cli.texts import TextInput
 from nearbound.files.output import check_writable, writing
+from nearbound.files.streams import draw
 from nearbound.metrics import find_metric
 from nearbound.report.page import Report
 from nearbound.report.sources import Source, as_objects, source_of, weighting_metric
-from nearbound.report.study import Sample, draw, sample_size
+from nearbound.report.study import Sample, sample_size
 
 
 def _sampled(rows: reduce_rows.Rows, options: Options) -> Source:

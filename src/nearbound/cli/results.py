@@ -1,14 +1,15 @@
 """Sends a command's results to a file, a pipe or the terminal."""
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
-from nearbound.cli.terminal import counted, note, print_table, progress_bars
+from nearbound.cli.terminal import note, print_table, progress_bars
 from nearbound.files.output import check_destination, write_csv, write_table
+from nearbound.files.wording import counted
 from nearbound.index.neighbors import Neighbors
 from nearbound.runtime.progress import report
 
@@ -19,6 +20,11 @@ _TERMINAL_ROWS = 200
 def check(output: Path | None, inputs: Sequence[Path]) -> None:
     if output:
         check_destination(output, inputs)
+
+
+def free_name(name: str, taken: Container[str]) -> str:
+    """What a column of metadata is called beside the results' own."""
+    return f"metadata.{name}" if name in taken else name
 
 
 def neighbor_table(
@@ -46,7 +52,7 @@ def neighbor_table(
             "distance": distances[pairs],
         }
         for name, cells in metadata.items():
-            columns[f"metadata.{name}" if name in columns else name] = cells
+            columns[free_name(name, columns)] = cells
         return pa.record_batch(columns)
 
     def batches() -> Iterator[pa.RecordBatch]:

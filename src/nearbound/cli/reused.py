@@ -14,13 +14,11 @@ from nearbound.files.vectors import Vectors
 
 
 def _opened(path: Path, columns: Columns) -> tuple[Any, Vectors, Recipe]:
-    index = saved.open_data(path, columns)
+    index = saved.open_rows(path, columns)
     if saved.holds_documents(index):
         raise ValueError(f"{path} is an index of texts, where vectors are needed.")
-    if not len(index) or (recipe := Recipe.of(index)).template is None:
-        raise ValueError(f"{path} has no rows.")
-    values, metadata = index.get(index.ids)
-    template = recipe.template
+    recipe, (values, metadata) = Recipe.of(index), index.get(index.ids)
+    template = recipe.template or Template(index.dim)
     if hasattr(index, "reduced"):  # the columns that it was built from are gone
         recipe = Recipe(template := Template(values.shape[1], metadata=dict.fromkeys(template.metadata)))
     return index, Vectors(values, saved.id_column(index.ids), template, metadata), recipe
@@ -35,12 +33,8 @@ def first_rows(path: Path, columns: Columns, measure: Measure) -> tuple[Vectors,
         data.values = scale.apply(data.values)
     if measure.metric is None:
         measure = replace(measure, metric=facts["metric"], p=facts["p"] if measure.p is None else measure.p)
-    return (
-        data,
-        recipe,
-        replace(measure, recall=facts["recall"] if measure.recall is None else measure.recall),
-        index.notes,
-    )
+    recall = facts["recall"] if measure.recall is None else measure.recall
+    return data, recipe, replace(measure, recall=recall), index.notes
 
 
 def later_rows(path: Path, columns: Columns, like: Recipe, storing: bool = False) -> Vectors:

@@ -4,7 +4,7 @@ import copy
 import gc
 import os
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +16,18 @@ from nearbound.cli.options import Columns, Measure
 from nearbound.cli.terminal import note
 from nearbound.cli.texts import TextInput
 from nearbound.files.container import Container, is_container
+from nearbound.files.errors import BadFile
 from nearbound.files.output import check_writable
+from nearbound.files.wording import counted
 from nearbound.metrics import find_metric
 from nearbound.runtime.progress import report
 
 SUFFIX = ".nearbound"
-_OTHER_KINDS = {
-    "Recommender": "a recommender, not an index. Use 'nearbound recommend'",
-    "Reducer": "a reducer, which holds no rows. Use 'nearbound reduce'",
+_AN_INDEX = "an index"
+_KINDS: dict[str | None, str] = {"Recommender": "a recommender", "Reducer": "a reducer"}  # all others are indexes
+_ADVICE = {
+    "Recommender": "not an index. Use 'nearbound recommend'",
+    "Reducer": "which holds no rows. Apply it with 'nearbound reduce FILE --using'",
 }
 
 
@@ -43,8 +47,8 @@ def kind_of(path: Path) -> str | None:
 
 def open_index(path: Path, threads: int | None = None, verify: bool = False) -> Any:
     """A saved `Index` or `DocumentIndex`."""
-    if other := _OTHER_KINDS.get(kind_of(path) or ""):
-        raise ValueError(f"{path} is {other}.")
+    if (kind := kind_of(path)) in _ADVICE:
+        raise ValueError(f"{path} is {_KINDS[kind]}, {_ADVICE[kind]}.")
     return nearbound.load(path, threads=threads, verify=verify)
 
 
@@ -57,6 +61,13 @@ def open_data(path: Path, columns: Columns, text: TextInput | None = None, threa
     """A saved index all of whose rows are to be read."""
     refuse_columns(path, columns, text)
     return open_index(path, threads, verify=True)
+
+
+def open_rows(path: Path, columns: Columns, text: TextInput | None = None, threads: int | None = None) -> Any:
+    """The same, for work that needs some rows."""
+    if not len(index := open_data(path, columns, text, threads)):
+        raise ValueError(f"{path} has no rows.")
+    return index
 
 
 def holds_documents(index: Any) -> bool:
@@ -79,10 +90,15 @@ def require_agreement(index: nearbound.Index, path: Path, measure: Measure) -> N
         raise ValueError(f"{path} was built for the metric {built}. For another, build a new index from the data.")
 
 
-def check_target(path: Path, *inputs: Path) -> None:
+def check_target(path: Path, *inputs: Path, kind: str = "Index") -> None:
+    """Only a file of the same `kind` is replaced, or one that is empty or a damaged one of ours."""
     check_writable(path, inputs)
-    if path.exists() and path.stat().st_size and not _begins_as_index(path):
-        raise ValueError(f"cannot write {path}: it exists and is not an index. Choose another name, or delete it.")
+    if not (path.exists() and path.stat().st_size):
+        return
+    what = _KINDS.get(kind, _AN_INDEX)
+    with suppress(BadFile):
+        if not _begins_as_index(path) or _KINDS.get(kind_of(path), _AN_INDEX) != what:
+            raise ValueError(f"cannot write {path}: it exists and is not {what}. Choose another name, or delete it.")
 
 
 def turn(path: Path) -> AbstractContextManager[None]:
@@ -91,9 +107,23 @@ def turn(path: Path) -> AbstractContextManager[None]:
     return locked(path, lambda: note(f"Waiting for another command to finish changing {path}"))
 
 
+@contextmanager
+def taking_over(path: Path) -> Iterator[None]:
+    """The turn to put a new index at a path, which is checked again because a build can take long."""
+    with turn(path):
+        check_target(path)
+        yield
+
+
 def save(index: nearbound.Index, path: Path) -> None:
     report(f"Saving {path.name}", 0, 0)
     index.save(path)
+
+
+def written(rows: int, path: Path) -> str:
+    """What to say once a new index is saved. Ask before."""
+    replaced = ", in place of the earlier one" if path.exists() and path.stat().st_size else ""
+    return f"Wrote an index of {counted(rows)} to {path}{replaced}"
 
 
 @contextmanager

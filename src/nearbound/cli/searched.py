@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 import nearbound
 from nearbound.cli import inputs, reused, saved, where
 from nearbound.cli.options import Columns, Listing, Measure, Reading
+from nearbound.files import compute as pc
 from nearbound.files.choice import named
 from nearbound.files.ids import as_kind
 from nearbound.files.source import Source

@@ -16,8 +16,9 @@ def printable(text: str) -> str:
     return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
-def note(message: str) -> None:
-    print(printable(message), file=sys.stderr)
+def note(*lines: str) -> None:
+    for line in lines:
+        print(printable(line), file=sys.stderr)
 
 
 @contextmanager
@@ -43,10 +44,6 @@ def progress_bars() -> Iterator[None]:
 
     with bars, reporting(show):
         yield
-
-
-def counted(count: int, noun: str = "row") -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _cell(name: str, value: object) -> str:

@@ -53,7 +53,7 @@ class TextInput:
 
         if saved.is_saved(path):
             return texts() if saved.kind_of(path) == "DocumentIndex" else vectors()
-        if is_plain(path) or self != TextInput():
+        if is_plain(reading.source(path)) or self != TextInput():
             return texts() if self.applies(path, columns, reading) else vectors()
         try:
             return vectors()
@@ -71,6 +71,5 @@ class TextInput:
         found = read_texts(
             reading.source(path), columns.choice(*filtered), self.text_column, lines=self.lines, **options
         )
-        for line in found.notes:
-            note(line)
+        note(*found.notes)
         return found

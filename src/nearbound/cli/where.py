@@ -54,6 +54,12 @@ def column_name(schema: pa.Schema, name: str, option: str, hint: bool = False) -
     return schema.names[position]
 
 
+def labels(metadata: pa.Table | None, name: str) -> pa.ChunkedArray:
+    """The column that --labels names."""
+    table = pa.table({}) if metadata is None else metadata
+    return table[column_name(table.schema, name, "--labels")]
+
+
 def as_filter(conditions: Sequence[Condition], schema: pa.Schema, hint: bool = False) -> list[tuple] | None:
     tests = []
     for column, operator, value, quoted in conditions:

@@ -13,6 +13,7 @@ VECS_TYPES = {".fvecs": "<f4", ".bvecs": "u1", ".ivecs": "<i4"}
 _DATA_NAMES = ("train", "vectors", "embeddings", "data", "x")
 _QUERY_NAMES = ("test", "queries")
 _ID_NAMES = ("ids", "id", "words", "names")
+_CHUNK_VALUES = 1 << 20
 
 
 def read_npy(source: Source) -> Matrix:
@@ -75,16 +76,33 @@ def _from_group(source: Source, arrays: Mapping[str, Any]) -> Matrix:
     return matrix
 
 
-def read_vecs(source: Source) -> Matrix:
-    """Each row is its length, as an int32, and then its values."""
+def map_vecs(source: Source) -> tuple[np.ndarray, np.ndarray]:
+    """The values, and the length that each row states as an int32 before them."""
     dtype = np.dtype(VECS_TYPES[source.path.suffix.lower()])
     data = np.memmap(source.path, np.uint8, mode="r")
-    dim = int.from_bytes(data[:4].tobytes(), "little")
-    row_bytes = 4 + dim * dtype.itemsize
+    row_bytes = 4 + int.from_bytes(data[:4].tobytes(), "little") * dtype.itemsize
     rows = data[: len(data) - len(data) % row_bytes].reshape(-1, row_bytes)
-    lengths = rows[:, :4].view("<i4")[:, 0]
-    if len(wrong := np.flatnonzero(lengths != dim)):
-        raise ValueError(f"row {wrong[0]} (counting from 0) has {lengths[wrong[0]]} values but the first has {dim}.")
+    values, lengths = rows[:, 4:].view(dtype), rows[:, :4].view("<i4")[:, 0]
     if len(data) % row_bytes:
+        require_lengths(lengths, values.shape[1])  # the likelier cause
         raise ValueError(f"ends in the middle of row {len(rows)}: it is cut short, or not a {source.path.suffix} file.")
-    return Matrix(rows[:, 4:].view(dtype))
+    return values, lengths
+
+
+def require_lengths(lengths: np.ndarray, dim: int, first: int = 0) -> None:
+    for row in np.flatnonzero(lengths != dim)[:1]:
+        raise ValueError(f"row {first + row} (counting from 0) has {lengths[row]} values but the first has {dim}.")
+
+
+def require_finite(values: np.ndarray, first: int = 0) -> None:
+    step = max(1, _CHUNK_VALUES // max(values.shape[1], 1))
+    for start in range(0, len(values) if values.dtype.kind == "f" else 0, step):
+        if not (finite := np.isfinite(values[start : start + step])).all():
+            row, column = np.argwhere(~finite)[0]
+            raise ValueError(f"row {first + start + row} (counting from 0) holds {values[start + row, column]}.")
+
+
+def read_vecs(source: Source) -> Matrix:
+    values, lengths = map_vecs(source)
+    require_lengths(lengths, values.shape[1])
+    return Matrix(values)

@@ -2,22 +2,25 @@
 
 import csv
 import io
+import re
 import shutil
 import tempfile
+from datetime import date, datetime, time, timedelta
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from nearbound.files.formats import READERS, naming, read
+from nearbound.files.formats import READERS, WORKBOOKS, is_table, naming, read
 from nearbound.files.output import check_writable, write_table, writing
 from nearbound.files.records import Records
 from nearbound.files.replacing import replacing
 from nearbound.files.source import Source, Table
-from nearbound.files.texts import PLAIN_SUFFIXES, Texts, is_table
+from nearbound.files.texts import PLAIN_SUFFIXES, Texts
 
 # These are copied line by line, as they are written.
 _COPIED = (".csv", ".tsv", ".tab", ".dat", ".vec", ".jsonl", ".ndjson", *PLAIN_SUFFIXES)
+_TIME_FORMATS = {date: "yyyy-mm-dd", datetime: "yyyy-mm-dd hh:mm:ss", time: "hh:mm:ss", timedelta: "[h]:mm:ss"}
 
 
 def check_cleaned(source: Source, target: Path, lines: bool) -> None:
@@ -29,6 +32,7 @@ def check_cleaned(source: Source, target: Path, lines: bool) -> None:
     suffix = source.path.suffix.lower()
     allowed = [suffix] * (lines or suffix in _COPIED)
     if not lines and suffix in READERS and suffix not in PLAIN_SUFFIXES:
+        allowed += [".xlsx"] * (suffix in WORKBOOKS)
         allowed += [".parquet", ".jsonl", ".csv", ".tsv"] if is_table(source) else [".npy", ".npz"]
     if allowed and target.suffix.lower() not in allowed:
         names = " or ".join(suffix or "no extension" for suffix in dict.fromkeys(allowed))
@@ -48,6 +52,9 @@ def write_cleaned(source: Source, found: Texts | Records | None, keep: np.ndarra
     assert content is not None
     if not isinstance(content, Table):
         _write_array(content.values[keep], target)
+    elif target.suffix.lower() == ".xlsx":
+        assert content.lines is not None
+        _copy_sheet(content.sheet, content.lines[~keep] - 1, target)
     elif target.suffix.lower() == source.path.suffix.lower() and target.suffix.lower() in _COPIED:
         # A word2vec file begins with its number of words.
         counted = f"{keep.sum()} {content.cells.num_columns - 1}\n" if content.id_column == 0 else None
@@ -93,6 +100,24 @@ def _copy_lines(source: Source, dropped: np.ndarray, target: Path, heading: str 
             new.write(heading)
         new.writelines(lines)
         new.detach()
+
+
+def _copy_sheet(sheet: Any, dropped: np.ndarray, target: Path) -> None:
+    """The other rows' values keep their types, so that Excel shows the postcode 02134 as it did."""
+    from xlsxwriter import Workbook
+
+    unwanted = set(dropped.tolist())
+    rows = (row for number, row in enumerate(sheet.to_python(skip_empty_area=False)) if number not in unwanted)
+    options = {"constant_memory": True, "use_zip64": True, "nan_inf_to_errors": True}
+    with writing(target), replacing(target) as file, Workbook(file, options) as book:
+        page = book.add_worksheet(re.sub(r"[][:*?/\\']", " ", sheet.name)[:31])
+        formats = {kind: book.add_format({"num_format": code}) for kind, code in _TIME_FORMATS.items()}
+        for number, row in enumerate(rows):
+            for place, cell in enumerate(row):
+                if not isinstance(cell, str):
+                    page.write(number, place, cell, formats.get(type(cell)))
+                elif cell:  # `write` would take some texts for formulas or links
+                    page.write_string(number, place, cell)
 
 
 def _copy_files(folder: Path, names: list[str], target: Path) -> None:

@@ -7,8 +7,8 @@ from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from nearbound.files import compute as pc
 from nearbound.files import numerals
 from nearbound.files.source import Table, fold, is_text, listing
 
@@ -21,6 +21,10 @@ _LABELS = ("label", "class", "target")
 _YEARS = ("year", "연도", "년도", "年", "年度")
 _VECTOR_NAMES = ("embedding", "embeddings", "vector", "vectors", "emb")
 _SAMPLE = 1000
+
+
+class NoNumber(ValueError):
+    """A cell that cannot go into a vector."""
 
 
 @dataclass(eq=False)
@@ -84,7 +88,7 @@ class Column:
             cell = (pc.list_flatten(self.lists) if self.kind == "list" else self.cells)[at].as_py()
             problem = numerals.complaint(cell, self.table.decimal)
             way_out = "" if self.kind == "list" else " or leave the column out with --exclude"
-            raise ValueError(f"{self.table.place(at // width, self.position)} {problem}{way_out}.")
+            raise NoNumber(f"{self.table.place(at // width, self.position)} {problem}{way_out}.")
         return values.reshape(len(self.cells), width)
 
     def _list_width(self) -> int:
@@ -127,6 +131,11 @@ class Column:
         return fold(self.name) in _YEARS and self.integers is not None
 
     @property
+    def holds_dates(self) -> bool:
+        dates = f"{numerals.YEAR_FIRST}|{numerals.YEAR_LAST}"
+        return self.kind == "text" and bool(pc.all(pc.match_substring_regex(self.cells[:100], dates)).as_py())
+
+    @property
     def is_index(self) -> bool:
         return self.name in self.table.index_columns or bool(_INDEX.fullmatch(fold(self.name)))
 
@@ -137,6 +146,10 @@ class Column:
         if _MAYBE_ID.fullmatch(fold(self.name)):
             return (self.kind == "text" or self.integers is not None) and self.distinct == 1
         return bool(_ID.fullmatch(fold(self.name)) or _ID_SUFFIX.fullmatch(self.name))
+
+
+def columns_of(table: Table) -> list[Column]:
+    return [Column(table, position) for position in range(table.cells.num_columns)]
 
 
 def is_list(kind: pa.DataType) -> bool:
@@ -201,7 +214,7 @@ def id_column(columns: Sequence[Column]) -> Column | None:
         if column.is_named_id and fold(column.name) != "index" and column.distinct == 1:
             return 1
         if column.kind == "text" and column.distinct > 0.5:
-            return 2 if column.distinct == 1 or column.position == 0 else 4
+            return 2 if column.distinct == 1 or (column.position == 0 and not column.holds_dates) else 4
         if column.is_index or column.is_named_id or (column.position == 0 and column.integers is not None):
             return 3 if column.distinct == 1 and fold(column.name) not in _LABELS else None
         return None

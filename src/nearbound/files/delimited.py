@@ -22,12 +22,12 @@ _BLOCK_BYTES = 1 << 25
 def read_delimited(source: Source) -> Table:
     data = source.text()
     head = data[: data.find(b"\n", _SAMPLE_BYTES) + 1 or None].decode()
-    if "\0" in head:
-        raise ValueError("is not text, or is UTF-16. If it is UTF-16, give --encoding utf-16-le.")
     csv.field_size_limit(max(csv.field_size_limit(), len(head)))
     possible = _SEPARATORS if source.spaces else _SEPARATORS.replace(" ", "")
     samples = {separator: _sample(head, separator) for separator in possible if separator in head or separator == ","}
     fit = _evenness if source.prose else _fit
+    if " " in samples and any(_parts_cells(rows) for separator, rows in samples.items() if separator != " "):
+        del samples[" "]
     separator = max(samples, key=lambda separator: fit(samples[separator])) if len(samples) > 1 else ","
     rows, spaced = samples[separator], separator == " "
 
@@ -68,6 +68,12 @@ def _fit(rows: list[Row]) -> tuple[float, int]:
     """The right separator splits the rows, and leaves the most digits in cells that are numbers."""
     digits = sum(len(re.findall(r"\d", cell)) for row in rows[-8:] for cell in row if is_number(cell))
     return usual_width(rows[-8:]) > 1, digits
+
+
+def _parts_cells(rows: list[Row]) -> bool:
+    """Whether a separator leaves no run of numbers in a cell. Spaces then lie within names, such as "Room 12"."""
+    endings = (cell.split()[-2:] for row in rows[-8:] for cell in row if not is_number(cell))
+    return usual_width(rows[-8:]) > 1 and not any(len(end) == 2 and all(map(is_number, end)) for end in endings)
 
 
 def _evenness(rows: list[Row]) -> tuple[float, int]:

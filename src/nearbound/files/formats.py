@@ -9,18 +9,27 @@ from nearbound.files import ann_vectors, arrays, delimited, tables
 from nearbound.files.source import Matrix, Source, Table
 from nearbound.runtime.progress import report
 
-READERS: dict[str, Callable[[Source], Matrix | Table]] = {
+WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
+_TABLE_READERS: dict[str, Callable[[Source], Table]] = {
     **dict.fromkeys([".csv", ".tsv", ".txt", ".vec", ".tab", ".dat"], delimited.read_delimited),
-    **dict.fromkeys([".xlsx", ".xlsm", ".xls", ".ods"], tables.read_excel),
+    **dict.fromkeys(WORKBOOKS, tables.read_excel),
     **dict.fromkeys([".parquet", ".pq"], tables.read_parquet),
     **dict.fromkeys([".arrow", ".feather", ".ipc"], tables.read_arrow),
     **dict.fromkeys([".jsonl", ".ndjson"], tables.read_json_lines),
+}
+READERS: dict[str, Callable[[Source], Matrix | Table]] = {
+    **_TABLE_READERS,
     ".npy": arrays.read_npy,
     ".npz": arrays.read_npz,
     **dict.fromkeys(arrays.VECS_TYPES, arrays.read_vecs),
     **dict.fromkeys([".hdf5", ".h5"], arrays.read_hdf5),
     ".ann": ann_vectors.read_ann,
 }
+
+
+def is_table(source: Source) -> bool:
+    """Whether the file's format is one of tables, and not of arrays."""
+    return source.path.suffix.lower() in _TABLE_READERS and not source.path.is_dir()
 
 
 def read(source: Source) -> Matrix | Table:

@@ -4,13 +4,27 @@ from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from nearbound.files import compute as pc
 from nearbound.files.choice import find, named
 from nearbound.files.columns import Column
 from nearbound.files.formats import naming, read
-from nearbound.files.numerals import exact_integers
-from nearbound.files.source import Matrix, Source, Table, is_text, listing
+from nearbound.files.numerals import exact_integers, whole_numbers
+from nearbound.files.source import Matrix, Source, Table, fold, is_text, listing
+
+_TOTALS = ("total", "totals", "grand total", "sum", "average", "mean", "합계", "총계", "평균", "合計", "平均")
+
+
+def id_remarks(ids: Column) -> list[str]:
+    remarks = ["some ids are repeated or missing; --id-column chooses another column"] * (ids.distinct < 1)
+    if fold(str(last := ids.cells[-1].as_py())).rstrip(":") in _TOTALS:
+        remarks.append(f"the last row, {last!r}, is read as data; if it sums up the others, delete it")
+    return remarks
+
+
+def first_empty(ids: pa.Array) -> int:
+    """-1 if there is none."""
+    return pc.index(pc.equal(ids, "").fill_null(True) if is_text(ids.type) else ids.is_null(), True).as_py()
 
 
 def require_usable(ids: pa.Array, content: Matrix | Table, position: int | None) -> None:
@@ -20,8 +34,7 @@ def require_usable(ids: pa.Array, content: Matrix | Table, position: int | None)
     if isinstance(content, Table) and position is not None:
         name = content.cells.column_names[position] or position + 1
         way_out += f", choose another --id-column, or give --metadata {name!r} if that column is not the ids"
-    empty = pc.equal(ids, "").fill_null(True) if is_text(ids.type) else ids.is_null()
-    if (row := pc.index(empty, True).as_py()) >= 0:
+    if (row := first_empty(ids)) >= 0:
         raise ValueError(f"{place(row)} has no id. {way_out}.")
     firsts = pc.index_in(ids, ids).to_numpy()
     if len(repeats := np.flatnonzero(firsts != np.arange(len(ids)))):
@@ -35,7 +48,7 @@ def as_kind(ids: pa.Array, kind: str | None) -> np.ndarray:
         return ids.to_numpy()
     text = ids.cast(pa.large_string())
     numeric = kind == "integers" or (kind is None and not is_text(ids.type))
-    if numeric and (numbers := exact_integers(text)) is not None:
+    if numeric and (numbers := whole_numbers(text)) is not None:
         return numbers.to_numpy()
     if kind == "integers":
         odd = next(cell for row, cell in enumerate(text) if exact_integers(text[row : row + 1]) is None)

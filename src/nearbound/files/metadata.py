@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from nearbound.files import compute as pc
 from nearbound.files import numerals
 from nearbound.files.columns import Column
 from nearbound.files.source import is_text
@@ -13,8 +13,6 @@ from nearbound.files.template import Template
 
 # Postcodes, telephone numbers and long serial numbers, which a number would spell differently.
 _CODE = r"^(0\d+|\+\d{7,}|-?\d{19,})$"
-_YEAR_FIRST = r"^(\d{4})[-/.] ?(\d\d?)[-/.] ?(\d\d?)\.?( |T|$)"
-_YEAR_LAST = r"^\d\d?[-/. ](\d\d?|[A-Za-z]{3,9})[-/. ]\d{4}\b|^\d\d?/\d\d?/\d\d\b"
 _TIMES = pa.date32(), pa.timestamp("us"), pa.timestamp("us", "UTC")
 
 
@@ -35,7 +33,7 @@ def metadata_table(columns: Mapping[str, Column], known: pa.Schema) -> tuple[pa.
         if pa.types.is_null(kind) and is_text(typed[name].type) and not column.table.typed:
             if column.kind == "number":
                 notes.append(f"{_first_misfit(column, _numbers(column))}, so that metadata is text, not numbers")
-            elif pc.all(pc.match_substring_regex(typed[name][:100], _YEAR_LAST)).as_py():
+            elif pc.all(pc.match_substring_regex(typed[name][:100], numerals.YEAR_LAST)).as_py():
                 notes.append(f"column {name!r} is text, not dates, which must begin with the year as in 2020-01-31")
     return pa.table(typed), notes
 
@@ -54,7 +52,7 @@ def _values(column: Column) -> pa.ChunkedArray:
 
 def _iso(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     """2020/1/31 and 2020. 1. 31., as Japanese and Korean spreadsheets write dates, become 2020-01-31."""
-    cells = pc.replace_substring_regex(cells, _YEAR_FIRST, r"\1-0\2-0\3\4")
+    cells = pc.replace_substring_regex(cells, numerals.YEAR_FIRST, r"\1-0\2-0\3\4")
     return pc.replace_substring_regex(cells, r"^(\d{4})-0?(\d\d)-0?(\d\d)( |T|$)", r"\1-\2-\3\4")
 
 

@@ -1,10 +1,11 @@
-"""Numbers as people write them in text cells."""
+"""Numbers and dates as people write them in text cells."""
 
 import re
 from collections.abc import Iterable
 
 import pyarrow as pa
-import pyarrow.compute as pc
+
+from nearbound.files import compute as pc
 
 
 def _grammar(point: str, groups: str) -> str:
@@ -19,6 +20,8 @@ _ANY = f"(?:{_WITH['.']}|{_WITH[',']})"
 NUMBER_LIKE = rf"^[-+(']?(?:[$€£¥₩\\] ?)?{_ANY} ?[-%$€£¥₩원円)]?$"
 MISSING = r"(?i)^(?:|[-–—?.]|n/?a|nan|null|none|[-+]?inf(?:inity)?|#[a-z/0]+[!?]|#n/a)$"
 VECTOR_LIKE = r"^\[\s*[-+.\d][-+.,\deE\s]*\]$"
+YEAR_FIRST = r"^(\d{4})[-/.] ?(\d\d?)[-/.] ?(\d\d?)\.?( |T|$)"
+YEAR_LAST = r"^\d\d?[-/. ](\d\d?|[A-Za-z]{3,9})[-/. ]\d{4}\b|^\d\d?/\d\d?/\d\d\b"
 
 
 def tidy(cells: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -62,6 +65,12 @@ def exact_integers(cells: pa.ChunkedArray) -> pa.ChunkedArray | None:
     except pa.ArrowInvalid:
         return None
     return numbers if numbers.cast(cells.type).equals(cells) else None
+
+
+def whole_numbers(cells: pa.Array) -> pa.Array | None:
+    """As `exact_integers`, but 7.0 will do too: pandas writes that once a column has had a gap."""
+    is_pointed = pc.all(pc.ends_with(cells, ".0")).as_py()
+    return exact_integers(pc.utf8_slice_codeunits(cells, 0, -2) if is_pointed else cells)
 
 
 def parse(cells: pa.ChunkedArray, decimal: str | None) -> pa.ChunkedArray:

@@ -5,6 +5,7 @@ import csv
 import io
 import json
 import os
+import re
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -13,11 +14,15 @@ from pathlib import Path
 from typing import BinaryIO
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv
 
+from nearbound.files import compute as pc
 from nearbound.files.replacing import replacing
 from nearbound.files.source import is_text
+
+# These suit both Python and Arrow.
+_FORMULA = r"^(\s*[-=+@]|[\t\r])"
+_NEGATIVE = r"^-[0-9]+([.,][0-9]+)?(e[-+]?[0-9]+)?$"  # as a sheet's cells are read
 
 
 def write_csv(batches: pa.RecordBatchReader, file: BinaryIO, separator: str = ",", excel: bool = False) -> None:
@@ -25,7 +30,8 @@ def write_csv(batches: pa.RecordBatchReader, file: BinaryIO, separator: str = ",
         file.write(codecs.BOM_UTF8)  # without it, Excel reads the file in the system's legacy encoding
     options = pyarrow.csv.WriteOptions(include_header=False, delimiter=separator, batch_size=1 << 14)
     header = io.StringIO()  # Arrow would quote every name
-    csv.writer(header, delimiter=separator).writerow(_for_csv(pa.array(batches.schema.names)).to_pylist())
+    names = [name if re.match(_NEGATIVE, name) else re.sub(_FORMULA, r"'\1", name) for name in batches.schema.names]
+    csv.writer(header, delimiter=separator).writerow(names)
     file.write(header.getvalue().removesuffix("\r\n").encode() + b"\n")
     for batch in batches:
         pyarrow.csv.write_csv(pa.record_batch(list(map(_for_csv, batch.columns)), batch.schema.names), file, options)
@@ -37,8 +43,8 @@ def _for_csv(cells: pa.Array) -> pa.Array:
         return _dumped(cells)
     if not is_text(cells.type):
         return cells
-    is_number = pc.match_substring_regex(cells, r"^-[0-9]+([.,][0-9]+)?(e[-+]?[0-9]+)?$")  # as a sheet's cells are read
-    return pc.if_else(is_number, cells, pc.replace_substring_regex(cells, r"^(\s*[-=+@]|[\t\r])", r"'\1"))
+    is_number = pc.match_substring_regex(cells, _NEGATIVE)
+    return pc.if_else(is_number, cells, pc.replace_substring_regex(cells, _FORMULA, r"'\1"))
 
 
 def _is_simple(kind: pa.DataType) -> bool:
@@ -103,6 +109,14 @@ def check_destination(path: Path, inputs: Iterable[Path]) -> None:
     if path.suffix.lower() not in WRITERS:
         raise ValueError(f"cannot write {path}: the name must end in one of {', '.join(WRITERS)}.")
     check_writable(path, inputs)
+
+
+def require_apart(paths: dict[str, Path | None]) -> None:
+    """Refuse two options that name one file to write."""
+    options: dict[Path, str] = {}
+    for option, path in paths.items():
+        if path and (other := options.setdefault(path.resolve(), option)) != option:
+            raise ValueError(f"{other} and {option} name the same file, but each needs a file of its own.")
 
 
 def check_writable(path: Path, inputs: Iterable[Path] = ()) -> None:

@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from nearbound.files import compute as pc
 from nearbound.files import numerals
 from nearbound.files.choice import find
-from nearbound.files.columns import Column
+from nearbound.files.columns import Column, columns_of
 from nearbound.files.delimited import read_delimited
 from nearbound.files.formats import READERS, naming, read
-from nearbound.files.ids import require_usable
+from nearbound.files.ids import first_empty, require_usable
 from nearbound.files.metadata import metadata_table, stored_names
 from nearbound.files.roles import ROLES, is_named, item_columns, kind_of_weight
 from nearbound.files.source import Source, Table, is_text, listing
@@ -62,7 +62,7 @@ class _Text(Source):
 
 def _read_table(source: Source, sampled: bool = False) -> Table:
     suffix = source.path.suffix.lower()
-    text = _Text(**{**asdict(source), "spaces": False}, sampled=sampled)
+    text = _Text(**asdict(source) | {"spaces": False}, sampled=sampled)
     reader = read_delimited if suffix in _TEXT else read
     is_delimited = suffix in _TEXT or READERS.get(suffix) is read_delimited
     table = reader(text if is_delimited else source)
@@ -110,7 +110,7 @@ def _assign(table: Table, roles: Roles) -> dict[str, Column]:
     found = {role: find(names, name) for role, name in asked.items() if name != NONE or role in ("user", "item")}
     if len(set(found.values())) < len(found):
         raise ValueError("one column cannot play two parts. Check the --...-column options.")
-    columns = [Column(table, position) for position in range(len(names))]
+    columns = columns_of(table)
 
     def choose(role: str, suits: Callable[..., object]) -> None:
         if role not in found and role not in asked:
@@ -137,17 +137,13 @@ def _assign(table: Table, roles: Roles) -> dict[str, Column]:
 
 
 def _as_ids(column: Column) -> pa.Array:
-    """pandas writes whole numbers as 7.0 once their column has had a gap."""
     ids = column.as_ids()
-    if is_text(ids.type) and pc.all(pc.ends_with(ids, ".0")).as_py():
-        return numerals.exact_integers(pc.utf8_slice_codeunits(ids, 0, -2)) or ids
-    return ids
+    is_pointed = is_text(ids.type) and pc.any(pc.ends_with(ids[:1], ".0")).as_py()
+    return (is_pointed and numerals.whole_numbers(ids)) or ids
 
 
 def _ids(column: Column) -> pa.Array:
-    ids = _as_ids(column)
-    empty = pc.equal(ids, "").fill_null(True) if is_text(ids.type) else ids.is_null()
-    if (row := pc.index(empty, True).as_py()) >= 0:
+    if (row := first_empty(ids := _as_ids(column))) >= 0:
         raise ValueError(f"{column.table.place(row, column.position)} has no id. Fill it in, or remove the row.")
     return ids.cast(pa.large_string()) if ids.type == pa.uint64() and pc.max(ids).as_py() >= 2**63 else ids
 
@@ -196,7 +192,7 @@ def read_items(source: Source, id_column: str | None, in_log: str | None) -> tup
     with naming(source):
         table = _read_table(source)
         names = table.cells.column_names
-        columns = [Column(table, position) for position in range(len(names))]
+        columns = columns_of(table)
         likely = [*item_columns(names, in_log or None), int(columns[0].is_index and len(names) > 2)]
         position = find(names, id_column) if id_column else likely[0]
         require_usable(ids := _as_ids(columns.pop(position)), table, None)

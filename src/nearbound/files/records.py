@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from nearbound.files import compute as pc
 from nearbound.files.choice import Choice, select
-from nearbound.files.columns import Column, vector_columns
-from nearbound.files.formats import naming, read
+from nearbound.files.columns import Column, columns_of, vector_columns
+from nearbound.files.formats import is_table, naming, read
 from nearbound.files.source import Source, Table, is_text, listing
-from nearbound.files.texts import FEW_NUMBERS, columns_of, is_plain, is_prose, is_table, text_table
+from nearbound.files.texts import FEW_NUMBERS, is_plain, is_prose, text_table
 
 
 @dataclass
@@ -27,6 +27,10 @@ class Records:
         for column in self.compared:
             groups = _codes(pa.chunked_array([groups * len(groups) + _codes(_cells(column))]))
         return np.unique(groups, return_index=True)[1][groups]
+
+    def unique_id(self) -> str | None:
+        """The name of a compared column that numbers the rows, and so sets every one apart."""
+        return next((column.name for column in self.compared if column.is_named_id and column.distinct == 1), None)
 
     def as_texts(self, rows: np.ndarray) -> pa.Array:
         cells = zip(*(_cells(column).take(rows).to_pylist() for column in self.compared), strict=True)
@@ -72,7 +76,7 @@ def read_records(source: Source, choice: Choice, has_texts: bool, insist: bool) 
     """
     table = None
     with naming(source):
-        if is_table(source) and (insist or not (has_texts and is_plain(source.path))):
+        if is_table(source) and (insist or not (has_texts and is_plain(source))):
             table = text_table(source) if has_texts else read(source)
         if not (isinstance(table, Table) and len(table.cells)):
             if insist:
@@ -88,7 +92,7 @@ def read_records(source: Source, choice: Choice, has_texts: bool, insist: bool) 
         if not (compared := [columns[position] for position in dict.fromkeys(wanted) if position not in unwanted]):
             raise ValueError("no column is left to compare.")
     ids = None if id_position is None else columns[id_position]
-    summary = f"duplicates are rows that are equal in {listing([column.name for column in compared])}; "
+    summary = f"whole rows are compared, by {listing([column.name for column in compared])}; "
     summary += f"ids from column {ids.name}" if ids else "ids are row numbers from 0"
     notes = [f"{source.path.name}: {note}" for note in (summary, *table.notes)]
     return Records(table, compared, ids.as_ids() if ids else None, notes)

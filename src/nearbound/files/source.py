@@ -4,11 +4,16 @@ import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from nearbound.runtime.progress import report
+
+
+class Undecodable(ValueError):
+    """A file that is not text in the encoding given."""
 
 
 @dataclass(frozen=True)
@@ -35,10 +40,12 @@ class Source:
                     data += chunk.encode() if data else chunk.removeprefix("\ufeff").encode()
                     report(f"Reading {self.path.name}", min(len(data), size), size)
         except (UnicodeError, LookupError) as error:
-            raise ValueError(
+            raise Undecodable(
                 f"cannot be read as {self.encoding} text. Name its encoding with --encoding: cp949 (Korean), "
                 "cp932 (Japanese Shift JIS), cp1252 (Western European) or utf-16 (Excel's Unicode text)."
             ) from error
+        if data.find(b"\0", 0, 1 << 20) >= 0:
+            raise Undecodable("is not text, or is UTF-16. If it is UTF-16, give --encoding utf-16-le.")
         if not data.endswith(b"\n"):
             data += b"\n"
         return data
@@ -74,6 +81,7 @@ class Table:
     index_columns: Sequence[str] = ()  # written by pandas
     notes: list[str] = field(default_factory=list)
     separator: str | None = None  # of a text table whose cells may be quoted
+    sheet: Any = None  # of a workbook, with its cells in their own types
 
     def place(self, row: int, column: int) -> str:
         name = self.cells.field(column).name

@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from nearbound.files.arrays import VECS_TYPES, read_npy
+from nearbound.files.arrays import VECS_TYPES, map_vecs, read_npy, require_finite, require_lengths
 from nearbound.files.choice import Choice
 from nearbound.files.formats import naming
 from nearbound.files.source import Matrix, Source, Table
+from nearbound.files.tables import pandas_index, with_range
 from nearbound.files.vectors import Vectors, from_matrix, from_table
+from nearbound.files.wording import counted
 from nearbound.runtime.progress import report, reporting
 
 _PARQUET = (".parquet", ".pq")
@@ -42,29 +44,15 @@ class _ArrayFile:
     @staticmethod
     def _mapped(source: Source) -> tuple[np.ndarray, np.ndarray | None]:
         """The values, and the length that each row states, if the format has that."""
-        if (suffix := source.path.suffix.lower()) == ".npy":
-            return read_npy(source).values, None
-        dim, dtype = int.from_bytes(np.fromfile(source.path, np.uint8, 4).tobytes(), "little"), VECS_TYPES[suffix]
-        rows, rest = divmod(source.path.stat().st_size, row_bytes := 4 + dim * np.dtype(dtype).itemsize)
-        if rest or not rows:
-            raise ValueError(f"ends in the middle of row {rows}: it is cut short, or not a {suffix} file.")
-        data = np.memmap(source.path, np.uint8, "r", shape=(rows, row_bytes))
-        return data[:, 4:].view(dtype), data[:, :4].view("<i4")[:, 0]
+        return (read_npy(source).values, None) if source.path.suffix.lower() == ".npy" else map_vecs(source)
 
     def read(self, start: int, stop: int, size: int) -> Iterator[Matrix]:
         for first in range(start, stop, size):
-            part = slice(first, min(first + size, stop))
-            values, lengths = (
-                array if array is None else np.asarray(array[part]) for array in self._mapped(self.source)
-            )
-            assert values is not None
-            for row in () if lengths is None else np.flatnonzero(lengths != self.width)[:1]:
-                found = f"{lengths[row]} values but the first has {self.width}"  # type: ignore[index]
-                raise ValueError(f"row {first + row} (counting from 0) has {found}.")
-            if values.dtype.kind == "f" and not np.isfinite(values).all():
-                row, column = np.argwhere(~np.isfinite(values))[0]
-                raise ValueError(f"row {first + row} (counting from 0) holds {values[row, column]}.")
-            yield Matrix(values)
+            part, (values, lengths) = slice(first, min(first + size, stop)), self._mapped(self.source)
+            if lengths is not None:
+                require_lengths(lengths[part], self.width, first)
+            require_finite(values[part], first)
+            yield Matrix(np.asarray(values[part]))
 
 
 class _ParquetFile:
@@ -83,15 +71,7 @@ class _ParquetFile:
         self._keys = {name: value for name, value in keys.items() if name not in self.schema.names}
         for name, value in self._keys.items():
             self.schema = self.schema.append(pa.field(name, pa.scalar(value).type))
-        self.range: tuple[str, range] | None = None
-        self._index_columns = []
-        for index in (self.schema.pandas_metadata or {}).get("index_columns", []):
-            if isinstance(index, str):
-                self._index_columns.append(index)
-            elif len(ids := range(index["start"], index["stop"], index["step"])) == self.rows and ids != range(
-                len(ids)
-            ):
-                self.range = str(index["name"] or "index"), ids  # pandas stores evenly spaced ids so
+        self._index_columns, self.range = pandas_index(self.schema, self.rows)
 
     def read(self, start: int, stop: int, size: int) -> Iterator[Table]:
         import pyarrow.parquet
@@ -121,12 +101,14 @@ class _ParquetFile:
             ]
             cells = pa.Table.from_arrays(columns, self.schema.names)
         if self.range:
-            name, ids = self.range[0], self.range[1][first : first + len(cells)]
-            cells, indexes = (
-                cells.append_column(name, pa.array(np.arange(ids.start, ids.stop, ids.step))),
-                [*indexes, name],
-            )
+            name, ids = self.range
+            cells, indexes = with_range(cells, name, ids[first : first + len(cells)]), [name]
         return _Slice(cells, index_columns=indexes, first=first)
+
+
+def draw(count: int, size: int, seed: int) -> np.ndarray:
+    """Up to `size` random row numbers below `count`, rising."""
+    return np.sort(np.random.default_rng(seed).choice(count, min(size, count), replace=False))
 
 
 def can_stream(path: Path) -> bool:
@@ -221,7 +203,7 @@ class Stream:
         self.dtype = np.result_type(first.values, *(getattr(file, "dtype", first.values) for file in self._files))
         self.schema = None if first.metadata is None else first.metadata.schema
         name = sources[0].path.name if len(sources) == 1 else f"{len(self._files):,} files"
-        summary = f"{self.rows:,} row{'s' * (self.rows > 1)} of {first.notes[0].partition(' of ')[2]}"
+        summary = f"{counted(self.rows)} of {first.notes[0].partition(' of ')[2]}"
         self.notes = [f"{name}: {note}" for note in (summary, *first.notes[1:]) if not note.startswith("the last row")]
 
     def batches(self, size: int | None = None, start: int = 0, stop: int | None = None) -> Iterator[Vectors]:
@@ -254,9 +236,8 @@ class Stream:
             row -= file.rows
         raise IndexError(row)
 
-    def sample(self, count: int, seed: int = 0) -> np.ndarray:
-        """The values of up to `count` random rows, in their order in the files. It reads all of the rows."""
-        picks = np.sort(np.random.default_rng(seed).choice(self.rows, min(count, self.rows), replace=False))
+    def take(self, picks: np.ndarray) -> np.ndarray:
+        """The values of the rows with these rising numbers."""
         parts, first = [], 0
         for batch in self.batches():
             low, high = np.searchsorted(picks, [first, first + len(batch.values)])

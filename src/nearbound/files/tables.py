@@ -3,6 +3,8 @@
 import io
 import json
 import re
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -26,18 +28,25 @@ def read_arrow(source: Source) -> Table:
     return _from_arrow(opener(file).read_all())
 
 
+def pandas_index(schema: pa.Schema, rows: int) -> tuple[list[str], tuple[str, range] | None]:
+    """The columns that hold a pandas index, and the name and values of one that pandas stored as a range instead."""
+    indexes = (schema.pandas_metadata or {}).get("index_columns", [])
+    for index in (index for index in indexes if not isinstance(index, str)):
+        ids = range(index["start"], index["stop"], index["step"])
+        if len(ids) == rows and ids != range(rows):  # a range goes stale when another tool drops rows
+            return [], (str(index["name"] or "index"), ids)
+    return [index for index in indexes if isinstance(index, str)], None
+
+
+def with_range(cells: pa.Table, name: str, ids: range) -> pa.Table:
+    return cells.append_column(name, pa.array(np.arange(ids.start, ids.stop, ids.step)))
+
+
 def _from_arrow(cells: pa.Table) -> Table:
-    indexes = []
-    for index in (cells.schema.pandas_metadata or {}).get("index_columns", []):
-        if isinstance(index, str):
-            indexes.append(index)
-            continue
-        # pandas stores evenly spaced ids as a range, which goes stale when another tool drops rows.
-        values = np.arange(index["start"], index["stop"], index["step"])
-        if len(values) == len(cells) and (index["start"], index["step"]) != (0, 1):
-            indexes.append(str(index["name"] or "index"))
-            cells = cells.append_column(indexes[-1], pa.array(values))
-    return Table(cells, index_columns=indexes)
+    indexes, spaced = pandas_index(cells.schema, len(cells))
+    return (
+        Table(with_range(cells, *spaced), index_columns=spaced[:1]) if spaced else Table(cells, index_columns=indexes)
+    )
 
 
 def read_json_lines(source: Source) -> Table:
@@ -82,7 +91,8 @@ def _json_fault(data: bytearray) -> str | None:
     return None
 
 
-def read_excel(source: Source) -> Table:
+def _sheet(source: Source) -> Any:
+    """The workbook's sheet that holds the table."""
     from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
     try:
@@ -96,7 +106,11 @@ def read_excel(source: Source) -> Table:
     if len(names) > 1 and not (source.dataset or source.prose):  # a cover or a page of notes is no candidate
         heads = {name: sheets[name].to_python(nrows=SAMPLE_ROWS) for name in names}
         names = [name for name in names if any(is_number(str(cell)) for row in heads[name] for cell in row)]
-    sheet = sheets[source.choose(names)]
+    return sheets[source.choose(names)]
+
+
+def read_excel(source: Source) -> Table:
+    sheet = _sheet(source)
     grid = sheet.to_python(skip_empty_area=False)
     texts = (cell for row in grid[:SAMPLE_ROWS] for cell in row if isinstance(cell, str))
     decimal = source.decimal or decimal_mark(texts)
@@ -109,4 +123,4 @@ def read_excel(source: Source) -> Table:
     top = next((number for number, row in enumerate(rows) if filled(row)), 0)
     layout = find_layout(rows[: top + SAMPLE_ROWS], source.header)
     columns = [pa.chunked_array([cells], pa.string()) for cells in zip(*rows[layout.start :], strict=True)]
-    return layout.table(columns, np.arange(layout.start, len(rows)) + 1, decimal)
+    return replace(layout.table(columns, np.arange(layout.start, len(rows)) + 1, decimal), sheet=sheet)

@@ -1,5 +1,6 @@
 """Reads texts: a folder of files, a file with one on each line, or a column of a table."""
 
+import csv
 import os
 import re
 from collections.abc import Iterator
@@ -8,15 +9,18 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from nearbound.files import compute as pc
 from nearbound.files.choice import Choice, find, named, select
-from nearbound.files.columns import Column, id_column, vector_columns
-from nearbound.files.formats import READERS, naming, read
-from nearbound.files.ids import require_usable
+from nearbound.files.columns import Column, columns_of, id_column, vector_columns
+from nearbound.files.formats import READERS, is_table, naming, read
+from nearbound.files.ids import id_remarks, require_usable
+from nearbound.files.layout import SAMPLE_ROWS
 from nearbound.files.metadata import metadata_table, stored_names
 from nearbound.files.numerals import is_number
-from nearbound.files.source import Source, Table, fold, is_text, listing
+from nearbound.files.source import Source, Table, Undecodable, fold, is_text, listing
+from nearbound.files.template import Template
+from nearbound.files.wording import counted
 from nearbound.runtime.progress import report, reporting
 
 PLAIN_SUFFIXES = ("", ".txt", ".text", ".md", ".markdown", ".rst", ".log")
@@ -40,15 +44,28 @@ class Texts:
     others: list[Column] = field(default_factory=list)  # its columns beside the texts and any ids
 
 
-def is_plain(path: Path) -> bool:
-    """Whether `holds_texts` can tell from a glance."""
-    return path.is_dir() or path.suffix.lower() in PLAIN_SUFFIXES
+def is_plain(source: Source) -> bool:
+    """Whether it is a folder or a file of bare lines, where `holds_texts` can tell from a glance."""
+    suffix = source.path.suffix.lower()
+    return source.path.is_dir() or (suffix in PLAIN_SUFFIXES and not (suffix in READERS and _is_exported(source)))
 
 
-def is_table(source: Source) -> bool:
-    """Whether the file's format is one of tables, and not of arrays."""
-    reader = READERS.get(source.path.suffix.lower())
-    return reader is not None and reader.__module__.endswith(("tables", "delimited")) and not source.path.is_dir()
+def _first_lines(source: Source) -> list[str]:
+    with source.path.open(encoding=source.encoding) as file:
+        return file.readlines(1 << 16)[:SAMPLE_ROWS]
+
+
+def _is_exported(source: Source) -> bool:
+    """Spreadsheets save tabbed tables as .txt. Their first row has names: of texts, or above numbers."""
+    try:
+        names, *rows = csv.reader(_first_lines(source), delimiter="\t")
+    except (ValueError, OSError, LookupError, csv.Error):  # the reader will say what is wrong
+        return False
+    rows = rows[:-1] or rows  # the last may be cut short
+    if len(names) < 2 or any(map(is_number, names)) or {len(row) for row in rows if row} != {len(names)}:
+        return False
+    numeric = any(all(map(is_number, cells)) for cells in zip(*filter(None, rows), strict=True))
+    return numeric or any(fold(name) in _TEXT_NAMES for name in names)
 
 
 def holds_texts(source: Source, beside_numbers: bool = True) -> bool:
@@ -64,7 +81,7 @@ def holds_texts(source: Source, beside_numbers: bool = True) -> bool:
             suffixes = [path.suffix.lower() for path in _files(source.path)]
             shards = sum(suffix in READERS and suffix not in PLAIN_SUFFIXES for suffix in suffixes)
             return not shards or shards < sum(suffix in PLAIN_SUFFIXES[1:] for suffix in suffixes)
-        if suffix in PLAIN_SUFFIXES:
+        if is_plain(source):
             return _has_lines_of_words(source)
         table = text_table(source) if is_table(source) else None
         if table and table.separator and table.cells.num_columns == 1:  # or spaces set its columns apart
@@ -82,8 +99,7 @@ def holds_texts(source: Source, beside_numbers: bool = True) -> bool:
 
 def _has_lines_of_words(source: Source) -> bool:
     """In a file of vectors, numbers are common, and every line below the heading has some."""
-    with source.path.open(encoding=source.encoding) as file:
-        lines = [cells for line in file.readlines(1 << 16)[:40] if (cells := re.findall(r'[^\s,;|"]+', line))]
+    lines = [cells for line in _first_lines(source) if (cells := re.findall(r'[^\s,;|"]+', line))]
     numbers = [sum(map(is_number, cells)) for cells in lines]
     return bool(lines) and not (all(numbers[len(lines) // 2 :]) and 4 * sum(numbers) >= sum(map(len, lines)))
 
@@ -112,9 +128,9 @@ def read_texts(
         found = _from_folder(source)
     else:
         with naming(source):
-            plain = is_plain(source.path) and not column
+            plain = is_plain(source) and not column
             if whole and plain and not lines:
-                texts, ids = (pa.array([cell], pa.large_string()) for cell in (_plain(source)[:-1], source.path.name))
+                texts, ids = (pa.array([cell], pa.large_string()) for cell in (source.text()[:-1], source.path.name))
                 found = Texts(texts, ids, notes=["one text; its id is the file's name"])
             elif lines or plain:
                 found = _from_lines(source)
@@ -124,10 +140,6 @@ def read_texts(
         raise ValueError(f"{source.path} is not read as a table, so it has no columns to choose or to test.")
     found.notes = [f"{source.path.name or source.path}: {note}" for note in found.notes]
     return found
-
-
-def _counted(count: int) -> str:
-    return f"{count:,} text{'s' * (count != 1)}"
 
 
 def _files(folder: Path) -> Iterator[Path]:
@@ -159,26 +171,23 @@ def _from_folder(source: Source) -> Texts:
         report(f"Reading {source.path.name}", len(texts), len(names))
         with naming(file := replace(source, path=source.path / name)), reporting(None):
             name.encode()  # an id must be valid Unicode too
-            texts.append(_plain(file)[:-1])
-    notes = [f"{_counted(len(names))}, one a file; ids are their paths", *[others] * bool(skipped)]
+            try:
+                texts.append(file.text()[:-1])
+            except Undecodable as error:
+                raise ValueError(f"{error} If only some files have it, save those as UTF-8.") from error
+    notes = [f"{counted(len(names), 'text')}, one a file; ids are their paths", *[others] * bool(skipped)]
     return Texts(pa.array(texts, pa.large_string()), pa.array(names, pa.large_string()), notes=notes)
-
-
-def _plain(source: Source) -> bytearray:
-    if b"\0" in (data := source.text()):
-        raise ValueError("is not text, or is UTF-16. If it is UTF-16, give --encoding utf-16-le.")
-    return data
 
 
 def _from_lines(source: Source) -> Texts:
     """Empty lines are texts too, so that an id is always the line's number less one."""
     if not source.path.stat().st_size:
         raise ValueError("is empty.")
-    data = np.frombuffer(_plain(source), np.uint8)
+    data = np.frombuffer(source.text(), np.uint8)
     ends = np.flatnonzero(breaks := data == ord("\n"))
     starts = np.concatenate([[0], ends - np.arange(len(ends))])
     texts = pa.LargeStringArray.from_buffers(len(ends), pa.py_buffer(starts), pa.py_buffer(data[~breaks]))
-    return Texts(texts, notes=[f"{_counted(len(texts))}, one a line; ids are line numbers from 0"])
+    return Texts(texts, notes=[f"{counted(len(texts), 'text')}, one a line; ids are line numbers from 0"])
 
 
 def text_table(source: Source) -> Table:
@@ -187,10 +196,6 @@ def text_table(source: Source) -> Table:
     if not isinstance(content, Table):
         raise ValueError("holds an array of numbers, where texts are needed.")
     return content
-
-
-def columns_of(table: Table) -> list[Column]:
-    return [Column(table, position) for position in range(table.cells.num_columns)]
 
 
 def _worded(columns: list[Column]) -> list[Column]:
@@ -231,6 +236,8 @@ def _from_table(
     id_position = choice.id_position(names, None if usual[1] is None else named(names, usual[1]))
     free = [column for column in columns if column.position not in {*declared, *excluded, id_position}]
     chosen = columns[find(names, name)] if name else _text_column(free, usual[0], names)
+    if storing and not name and usual[0] and schema and named(schema.names, chosen.name) is not None:
+        raise ValueError(f"lacks the column {usual[0]!r}, which holds the texts. Name another with --text-column.")
     if not (is_text(chosen.cells.type) or pa.types.is_null(chosen.cells.type)):
         raise ValueError(f"its column {chosen.name!r} holds {chosen.cells.type}, not texts.")
     texts = chosen.cells.cast(pa.large_string()).fill_null("").combine_chunks()
@@ -245,11 +252,13 @@ def _from_table(
     asked = declared | choice.tested(names)
     rest = [c for c in columns if not (c is chosen or c is ids or c.is_index or c.position in excluded)]
     kept = [] if schema is None else [column for column in columns if column in rest or column.position in asked]
-    metadata, remarks = metadata_table(stored_names(kept, None), schema) if kept else (None, [])
+    known = Template(0, metadata=dict.fromkeys(schema.names)) if schema else None
+    metadata, remarks = metadata_table(stored_names(kept, known), schema) if kept else (None, [])
 
-    summary = f"{_counted(len(texts))} from column {chosen.name}; "
+    summary = f"{counted(len(texts), 'text')} from column {chosen.name}; "
     summary += f"ids from column {ids.name}" if ids else "ids are row numbers from 0"
     summary += f"; metadata from {listing([column.name for column in kept])}" * bool(kept)
     text_name, id_name = (chosen.name, ids.name if ids else None) if table.named else (None, None)
-    notes, others = [summary, *table.notes, *remarks], [c for c in rest if not c.is_named_id]
+    notes = [summary, *table.notes, *remarks, *(id_remarks(ids) if ids else ())]
+    others = [column for column in rest if not column.is_named_id]
     return Texts(texts, ids and ids.as_ids(), metadata, notes, text_name, id_name, table, others)

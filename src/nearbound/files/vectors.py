@@ -7,17 +7,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from nearbound.files.arrays import require_finite
 from nearbound.files.choice import Choice, select
-from nearbound.files.columns import Column, id_column, vector_columns
+from nearbound.files.columns import Column, columns_of, id_column, vector_columns
 from nearbound.files.formats import naming, read
-from nearbound.files.ids import require_usable
+from nearbound.files.ids import id_remarks, require_usable
 from nearbound.files.metadata import metadata_table, stored_names
-from nearbound.files.source import Matrix, Source, Table, fold, listing
+from nearbound.files.source import Matrix, Source, Table, listing
 from nearbound.files.template import Template
+from nearbound.files.wording import counted
 from nearbound.runtime.progress import report
-
-_TOTALS = ("total", "totals", "grand total", "sum", "average", "mean", "합계", "총계", "평균", "合計", "平均")
-_CHUNK_VALUES = 1 << 20
 
 
 @dataclass
@@ -94,11 +93,7 @@ def from_matrix(matrix: Matrix, choice: Choice, like: Template | None) -> Vector
         ids = pa.array(values[:, id_position])
     if positions != list(range(total)):
         values = values[:, positions]
-    step = max(1, _CHUNK_VALUES // total)
-    for start in range(0, len(values) if values.dtype.kind == "f" else 0, step):
-        if not (finite := np.isfinite(values[start : start + step])).all():
-            row, column = np.argwhere(~finite)[0]
-            raise ValueError(f"row {start + row} (counting from 0) holds {values[start + row, column]}.")
+    require_finite(values)
     notes = [f"{_shape(values)}, {values.dtype}", *matrix.notes]
     template = Template(values.shape[1], None, total, positions, id_position, ids is not None, is_array=True)
     return Vectors(values, ids, template, notes=notes)
@@ -107,8 +102,7 @@ def from_matrix(matrix: Matrix, choice: Choice, like: Template | None) -> Vector
 def from_table(table: Table, choice: Choice, like: Template | None, schema: pa.Schema | None, storing: bool) -> Vectors:
     if not len(table.cells):
         raise ValueError("has no rows of data.")
-    names = table.cells.column_names
-    columns = [Column(table, position) for position in range(len(names))]
+    names, columns = table.cells.column_names, columns_of(table)
     id_position = choice.id_position(names, table.id_column)
     allowed = [columns[position] for position in choice.allowed(names, id_position)]
     if like and not choice.columns:
@@ -151,10 +145,7 @@ def from_table(table: Table, choice: Choice, like: Template | None, schema: pa.S
         notes.append(f"it lacks the metadata {listing(absent)}, which its rows leave empty")
     if not (like or choice.columns) and (years := [column for column in chosen if column.is_year]):
         notes.append(f"{describe(years)} is part of the vector; if it only describes the rows, give --metadata")
-    if ids and ids.distinct < 1:
-        notes.append("some ids are repeated or missing; --id-column chooses another column")
-    if ids and fold(str(ids.cells[-1].as_py())).rstrip(":") in _TOTALS:
-        notes.append(f"the last row, {ids.cells[-1].as_py()!r}, is read as data; if it sums up the others, delete it")
+    notes += id_remarks(ids) if ids else []
     template = Template(
         dim=values.shape[1],
         headings=names if table.named else None,
@@ -168,8 +159,7 @@ def from_table(table: Table, choice: Choice, like: Template | None, schema: pa.S
 
 
 def _shape(values: np.ndarray) -> str:
-    rows, dim = values.shape
-    return f"{rows:,} row{'s' * (rows > 1)} of {dim:,} value{'s' * (dim > 1)}"
+    return f"{counted(values.shape[0])} of {counted(values.shape[1], 'value')}"
 
 
 def _join(columns: Sequence[Column]) -> np.ndarray:

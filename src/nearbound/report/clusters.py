@@ -14,8 +14,9 @@ from nearbound import plots
 from nearbound.cluster import nmi
 from nearbound.cluster.kmeans import KMeans
 from nearbound.cluster.summary import Summary, top_terms
+from nearbound.files.streams import draw
 from nearbound.report.section import GREY, Section, Table
-from nearbound.report.study import Study, draw
+from nearbound.report.study import Study
 
 _DRAWN, _CLUSTERS, _MOST_CLUSTERS, _MOST_CLASSES, _AXES = 2000, 8, 20, 10, 50
 

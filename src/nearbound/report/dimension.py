@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from nearbound.files.streams import draw
 from nearbound.index.functions import pairwise, search
 from nearbound.index.index import Index
 from nearbound.reduce import GaussianRandomProjection
 from nearbound.report.section import BLUE, GREY, Section, Table, as_shares, doubling, share
-from nearbound.report.study import K, Study, draw
+from nearbound.report.study import K, Study
 
 _QUERIES, _COMPARED, _MOST_PROJECTED = 200, 4000, 256
 

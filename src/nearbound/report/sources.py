@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from nearbound.files.streams import draw
 from nearbound.index.arrays import as_matrix
 from nearbound.index.index import Index
-from nearbound.report.study import Sample, draw, sample_size
+from nearbound.report.study import Sample, sample_size
 
 _VALUES_AT_ONCE = 2**22
 

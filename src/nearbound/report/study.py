@@ -9,6 +9,7 @@ import scipy.sparse
 from sklearn.preprocessing import normalize
 
 from nearbound import plots
+from nearbound.files.streams import draw
 from nearbound.reduce import PCA, Trial
 
 K = 10
@@ -21,10 +22,6 @@ _MOST_AXES, _MOST_SPARSE_AXES = 1024, 128
 def sample_size(count: int, dim: int, is_sparse: bool) -> int:
     """How many rows the report can measure in its time."""
     return min(count, _MOST_ROWS // 5 if is_sparse else max(min(_MOST_ROWS, _MOST_VALUES // dim), 1000))
-
-
-def draw(count: int, size: int, seed: int) -> np.ndarray:
-    return np.sort(np.random.default_rng(seed).choice(count, min(size, count), replace=False))
 
 
 @dataclass(frozen=True)
