@@ -69,6 +69,21 @@ def test_labels_are_exactly_nearest_on_awkward_data(through, shape):
         assert_labels_are_nearest(KMeans(36, metric, max_iter=4).fit(through(way, rows)), rows)
 
 
+@pytest.mark.every_path
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize("shape", SHAPES)
+def test_predicting_through_float32_gives_the_exact_labels(through, metric, shape):
+    rows = sample(shape, 400, 40)[0].astype(np.float64)
+    model = KMeans(9, metric, max_iter=2).fit(rows)
+    centres, shares = model.cluster_centers_, 0.5 + np.geomspace(1e-16, 1e-3, 50)[:, None] * [[[1]], [[-1]]]
+    between = (shares * centres[0] + (1 - shares) * centres[-1]).reshape(-1, 40)  # ties, and all but ties
+    for asked in (np.vstack([rows, between, 0 * rows[:1]]), between * 1e-45, np.vstack([rows, 1e45 + rows[:1]])):
+        expected = model.predict(through("plain", asked)), model.score(asked)
+        assert_array_equal(model.predict(through("floats", asked)), expected[0])
+        assert model.score(asked) == expected[1]
+
+
 @pytest.mark.parametrize(("way", "metric"), CASES)
 def test_a_run_to_the_end_leaves_each_centre_at_its_members(through, way, metric):
     rows = embeddings(900, 150)

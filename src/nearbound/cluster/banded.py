@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from nearbound.cluster.bands import MOST_BANDS, Block, Bounds, Round, label_rows
-from nearbound.cluster.coded import CodedRows, likely_share
+from nearbound.cluster.coded import EncodedRows
 from nearbound.cluster.rows import DenseRows
 from nearbound.methods.lists import fit_frame
 from nearbound.methods.plain import WORK_IN_A_CALL, PlainScan
@@ -39,7 +39,7 @@ def _in_bands(centres: np.ndarray, numbers: np.ndarray, width: int) -> np.ndarra
     return np.concatenate([_in_bands(centres, half, width) for half in halves])
 
 
-class BandedRows(DenseRows):
+class BandedRows(EncodedRows):
     """For metrics that rise with the cost that codes bound: all but TS-SS."""
 
     def __init__(self, matrix: np.ndarray, metric: Metric, threads: int) -> None:
@@ -61,9 +61,6 @@ class BandedRows(DenseRows):
     def norms(self) -> np.ndarray:
         """Codes on a grid do not hold them."""
         return np.concatenate([encoded.norms for _, encoded in self._parts]) if self._squared else super().norms
-
-    def subset(self, picks: np.ndarray) -> CodedRows:
-        return CodedRows(self.matrix[picks], self.metric, self.threads)
 
     def _arrange(self, order: np.ndarray) -> None:
         """Store the centres in this order from now on, and forget all bounds."""
@@ -117,13 +114,6 @@ class BandedRows(DenseRows):
         self._run(centres, self._round._replace(share=share))
         self._centres, self._share = centres.copy(), share
         return self._order[self._places]
-
-    def label(self, centres: np.ndarray) -> np.ndarray:
-        return self._label(centres, likely_share(self.metric, self.dim))
-
-    def nearest(self, centres: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        labels = self._label(centres, 1.0) if len(centres) > 1 else np.zeros(self.count, np.int32)
-        return labels, self.own_costs(centres, labels)
 
     def rough_costs(self, pick: int) -> np.ndarray:
         """An offset is a row's cost from the middle of the data, which saves a pass over the rows."""

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import types
 
-from nearbound.cluster.rows import DenseRows
+from nearbound.cluster.rows import DenseRows, codes_pay
 from nearbound.methods.lists import fit_frame
 from nearbound.methods.plain import WORK_IN_A_CALL, PlainScan
 from nearbound.metrics.areas import AreaBound, area_key
@@ -134,7 +134,27 @@ def _compare(
         labels[row] = space.picks[best]
 
 
-class CodedRows(DenseRows):
+class EncodedRows(DenseRows):
+    """Rows whose labels come from byte codes, within a `share` of their slack that is a proof at 1."""
+
+    def _label(self, centres: np.ndarray, share: float) -> np.ndarray:
+        raise NotImplementedError
+
+    def subset(self, picks: np.ndarray, costs_each: int) -> DenseRows:
+        kind = CodedRows if codes_pay((len(picks), self.dim), costs_each) else DenseRows
+        return kind(self.matrix.take(picks, 0), self.metric, self.threads)
+
+    def label(self, centres: np.ndarray) -> np.ndarray:
+        return self._label(centres, likely_share(self.metric, self.dim))
+
+    def exact_labels(self, centres: np.ndarray) -> np.ndarray:
+        return self._label(centres, 1.0) if len(centres) > 1 else np.zeros(self.count, np.int32)
+
+    def nearest(self, centres: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return (labels := self.exact_labels(centres)), self.own_costs(centres, labels)
+
+
+class CodedRows(EncodedRows):
     def __init__(self, matrix: np.ndarray, metric: Metric, threads: int) -> None:
         super().__init__(matrix, metric, threads)
         assert metric.geometry
@@ -171,12 +191,8 @@ class CodedRows(DenseRows):
         run_slices(compare, self.count, -(-self.count // (parts * _COLUMN)) * _COLUMN, threads)
         return labels
 
-    def label(self, centres: np.ndarray, share: float | None = None) -> np.ndarray:
-        return self._compare(centres, share or self._likely, np.empty(0, np.float32), np.empty((0, 0)))
-
-    def nearest(self, centres: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        labels = self.label(centres, 1.0) if len(centres) > 1 else np.zeros(self.count, np.int32)
-        return labels, self.own_costs(centres, labels)
+    def _label(self, centres: np.ndarray, share: float) -> np.ndarray:
+        return self._compare(centres, share, np.empty(0, np.float32), np.empty((0, 0)))
 
     def rough_costs(self, pick: int) -> np.ndarray:
         """A bias is a row's cost from the middle of the data, which saves a pass over the rows."""

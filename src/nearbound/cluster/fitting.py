@@ -1,6 +1,6 @@
 """One run of k-means from given centres, in which no cluster stays empty."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from nearbound.cluster.centres import Means, Medians
 from nearbound.cluster.rows import Rows
 from nearbound.methods.kmeans import lloyd
 from nearbound.metrics.base import Geometry
+from nearbound.runtime.jit import kernel
 
 _SAME_DIRECTION = 1e-14  # a cosine distance below this is rounding
 _SAMPLED = 2048  # rows that give the variance
@@ -50,27 +51,47 @@ def variance(rows: Rows, weights: np.ndarray) -> float:
     return max(0.0, square * (1 - 1e-12) - np.square(mean).sum())
 
 
+@kernel
+def _compare(labels: Any, before: Any, weights: Any, old_sizes: Any, sizes: Any, changed: Any) -> tuple[int, bool]:
+    """List the rows with weight that have changed cluster. Returns how many, and whether every cluster has one."""
+    count, all_filled = 0, True
+    for cluster in range(len(sizes)):
+        sizes[cluster] = old_sizes[cluster]
+    for row in range(len(labels)):
+        changed[count] = row
+        count += (labels[row] != before[row]) & (weights[row] > 0)
+    for row in changed[:count]:
+        sizes[labels[row]] += 1
+        sizes[before[row]] -= before[row] >= 0
+    for size in sizes:
+        all_filled &= size > 0
+    return count, all_filled
+
+
 class Run:
     def __init__(self, rows: Rows, weights: np.ndarray, k: int, tolerance: float) -> None:
         """It ends when no label changes, or when the centres' squared shifts sum to `tolerance` at most."""
         self._rows, self._weights, self._k, self._tolerance = rows, weights, k, tolerance
-        self._live = slice(None) if weights.all() else weights > 0
         self._rule = (Medians if rows.metric.geometry is Geometry.GAP_SUM else Means)(rows, weights, k)
-        self._before: np.ndarray | None = None  # the labels of the last move
-        self._changed, self._sizes = np.empty(0, np.int64), np.zeros(k, np.int64)
+        self._before = np.full(rows.count, -1, np.int32)  # the labels of the last move
+        self._changed, self._count = np.empty(rows.count, np.int64), 0  # the rows whose labels differ from those
+        self._old_sizes, self._sizes = np.zeros((2, k), np.int64)
         self._last: tuple[np.ndarray, np.ndarray] | None = None  # exact labels and costs for the present centres
         self._exhausted = False  # every row lies on a centre, and some clusters are still empty
 
-    def _empty(self, labels: np.ndarray) -> np.ndarray:
-        return np.flatnonzero(np.bincount(labels[self._live], minlength=self._k) == 0)
+    def _fills_all(self, labels: np.ndarray) -> bool:
+        """Compare with the last move's labels, and return whether no cluster is empty."""
+        self._count, filled = _compare(labels, self._before, self._weights, self._old_sizes, self._sizes, self._changed)
+        return filled
 
     def _nearest(self, centres: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Labels and costs, after moving the centres of empty clusters to the rows that cost most."""
         rows, spare = self._rows, self._weights > 0
         while True:
             labels, costs = rows.nearest(centres)
-            if not len(empty := self._empty(labels)):
+            if self._fills_all(labels):
                 return labels, costs
+            empty = np.flatnonzero(self._sizes == 0)
             far = np.flatnonzero(spare & (costs > (_SAME_DIRECTION if rows.metric.name == "cosine" else 0)))
             if not len(far):
                 self._exhausted = True
@@ -78,36 +99,23 @@ class Run:
             picks = far[np.unique(-costs[far], return_index=True)[1][: len(empty)]]  # copies of a row share a cost
             centres[empty[: len(picks)]], spare[picks] = as_centres(rows, rows.take(picks)), False
 
-    def _compared(self, labels: np.ndarray) -> np.ndarray:
-        """Note which rows that count have changed cluster since the last move. Returns the clusters' sizes."""
-        if self._before is None:
-            return np.bincount(labels[self._live], minlength=self._k)
-        changed = np.flatnonzero(labels != self._before)
-        self._changed = changed = changed[self._weights[changed] > 0]
-        joined, left = (np.bincount(side[changed], minlength=self._k) for side in (labels, self._before))
-        return self._sizes + joined - left
-
     def _label(self, centres: np.ndarray) -> np.ndarray:
-        sizes = self._compared(labels := self._rows.label(centres))
-        # Only exact labels may end the run.
-        if not sizes.all() or (self._before is not None and not len(self._changed)):
-            self._last = self._nearest(centres)
-            sizes = self._compared(labels := self._last[0])
-        self._sizes = sizes
+        if not self._fills_all(labels := self._rows.label(centres)) or not self._count:  # only exact labels end a run
+            labels, _ = self._last = self._nearest(centres)
         return labels
 
     def _move(self, centres: np.ndarray, labels: np.ndarray, left: int) -> tuple[np.ndarray, bool]:
-        if self._exhausted or (self._before is not None and not len(self._changed)):
+        if self._exhausted or not self._count:
             return centres, True
-        moved, shift = self._rule.move(centres, labels, self._before, self._changed)
-        self._before, self._last = labels, None
-        return moved, shift <= self._tolerance
+        shift = self._rule.move(centres, labels, self._before, self._changed[: self._count])
+        self._before, self._last, self._old_sizes, self._sizes = labels, None, self._sizes, self._old_sizes
+        return centres, shift <= self._tolerance
 
     def fit(self, start: np.ndarray, rounds: int) -> Fitted:
         centres, done = lloyd(self._label, self._move, as_centres(self._rows, start), rounds)
         labels, costs = self._last or self._nearest(centres)
         if self._exhausted:
-            centres = np.delete(centres, self._empty(labels), axis=0)
+            centres = centres[self._sizes > 0]
             labels, costs = self._rows.nearest(centres)
         return Fitted(centres, labels, total_cost(costs, self._weights), done)
 

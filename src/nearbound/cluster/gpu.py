@@ -46,7 +46,7 @@ class GpuRows(Rows):
     def _sent(self, array: np.ndarray) -> torch.Tensor:
         return on_device(array, self.matrix.device)
 
-    def subset(self, picks: np.ndarray) -> "GpuRows":
+    def subset(self, picks: np.ndarray, costs_each: int = 0) -> "GpuRows":
         return GpuRows(self.matrix[self._sent(picks)], self.metric, 1)
 
     def take(self, picks: np.ndarray) -> np.ndarray:

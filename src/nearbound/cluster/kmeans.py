@@ -2,6 +2,8 @@
 
 import math
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from numbers import Real
 from typing import Any, Self
 
@@ -12,8 +14,10 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from nearbound.cluster.estimators import as_input, unchanged_on_failure
 from nearbound.cluster.fitting import Fitted, Run, at_one_length, has_collapsed, live_weights, total_cost, variance
-from nearbound.cluster.rows import DenseRows, Rows
+from nearbound.cluster.floats import FloatRows, floats_pay
+from nearbound.cluster.rows import DenseRows, Rows, codes_pay
 from nearbound.cluster.seeding import random_rows, spread_rows
 from nearbound.index import device as devices
 from nearbound.index.arrays import as_matrix
@@ -26,10 +30,11 @@ from nearbound.runtime.threads import thread_count
 # Each metric, and the distance whose sum its centres lower.
 OBJECTIVES = {"euclidean": "sqeuclidean", "cosine": "cosine", "manhattan": "manhattan", "ts-ss": "ts-ss"}
 _SEEDINGS = {"k-means++": spread_rows, "random": random_rows}
-_CODES_PAY_ABOVE = 4e7  # passes x rows x centres x dimensions, which true distances take 2 ms for
 _USUAL_ROUNDS = 20
 _BANDS_PAY_ABOVE = 128  # centres
 _FEWEST_CODED = 16  # centres that repay encoding the rows for a single pass
+_MOST_UNCODED = 64  # centres; for a single pass with more, codes are quicker than float32
+_idle_generators: list[np.random.RandomState] = []
 _COLLAPSED = (
     "Under TS-SS these rows flock to whichever centre is shortest, because they lie far apart in angle. "
     "So every centre was given the rows' mean norm, and the clusters follow direction alone, as under cosine."
@@ -59,6 +64,21 @@ def _as_weights(given: Any, count: int) -> np.ndarray:
     if not weights.any():
         raise ValueError("Every sample_weight is zero. At least one must be positive.")
     return weights
+
+
+@contextmanager
+def _generator(random_state: Any) -> Iterator[np.random.RandomState]:
+    """Making a RandomState takes as long as a third of a small fit, and seeding one again takes no time."""
+    if type(random_state) is not int:
+        yield check_random_state(random_state)
+        return
+    try:
+        random = _idle_generators.pop()
+    except IndexError:
+        random = np.random.RandomState()
+    random.seed(random_state)
+    yield random
+    _idle_generators.append(random)
 
 
 class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
@@ -125,9 +145,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         if devices.find_device(self.device) and devices.is_cuda(X):
             X = devices.checked(X, "X", metric, threads, matrix=True)
             return validate_data(self, X, reset=fitting, skip_check_array=True)
-        if type(X).__module__.partition(".")[0] in ("torch", "pyarrow"):
-            X = as_matrix(X, "X")
-        X = validate_data(self, X, reset=fitting, accept_sparse="csr", ensure_all_finite=False)
+        X = as_input(self, X, fitting)
         try:
             if scipy.sparse.issparse(X):
                 from nearbound.cluster.sparse import checked
@@ -148,8 +166,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             from nearbound.cluster.sparse import SparseRows
 
             return SparseRows(X, metric, threads)
-        passes = _USUAL_ROUNDS if fitting else centres >= _FEWEST_CODED
-        if passes * len(X) * centres * (X.shape[1] + 24) <= _CODES_PAY_ABOVE:
+        if not fitting and centres <= _MOST_UNCODED and floats_pay(X.shape, centres, metric):
+            return FloatRows(X, metric, threads)
+        if not codes_pay(X.shape, centres * (_USUAL_ROUNDS if fitting else centres >= _FEWEST_CODED)):
             return DenseRows(X, metric, threads)
         from nearbound.cluster.banded import BandedRows
         from nearbound.cluster.coded import CodedRows
@@ -166,7 +185,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         return torch.from_numpy(array).to(X.device)
 
     def _centres(self) -> np.ndarray:
-        check_is_fitted(self)
+        if not hasattr(self, "cluster_centers_"):
+            check_is_fitted(self)
         return _on_host(self.cluster_centers_)
 
     def _given_start(self, k: int, dim: int) -> np.ndarray | None:
@@ -182,20 +202,16 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the (rows, dim) matrix X. A row with a weight of w counts as w copies; `y` is ignored."""
-        before = dict(vars(self))
-        try:
-            self._fit(X, sample_weight)
-        except BaseException:  # checking X has already noted its width
-            self.__dict__ = before
-            raise
+        with unchanged_on_failure(self), _generator(self.random_state) as random:
+            self._fit(X, sample_weight, random)
         return self
 
-    def _fit(self, X: Any, sample_weight: Any) -> None:
+    def _fit(self, X: Any, sample_weight: Any, random: np.random.RandomState) -> None:
         k, rounds = whole_number(self.n_clusters, "n_clusters", 1), whole_number(self.max_iter, "max_iter", 1)
         runs = None if self.n_init == "auto" else whole_number(self.n_init, "n_init", 1)
         if not isinstance(self.tol, Real) or not 0 <= float(self.tol) < np.inf:
             raise ValueError(f"tol must be a number from 0 up, not {self.tol!r}.")
-        random, X = check_random_state(self.random_state), self._checked(X, fitting=True)
+        X = self._checked(X, fitting=True)
         if X.shape[0] < k:
             raise ValueError(f"n_clusters={k} is more than the rows of X (n_samples={X.shape[0]}). Ask for fewer.")
         start, weights = self._given_start(k, X.shape[1]), _as_weights(sample_weight, X.shape[0])
@@ -237,7 +253,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     def predict(self, X: Any) -> Any:
         """The number of each row's nearest centre."""
         centres, X = self._centres(), self._checked(X, fitting=False)
-        return self._like(X, self._rows(X, len(centres), fitting=False).nearest(centres)[0])
+        return self._like(X, self._rows(X, len(centres), fitting=False).exact_labels(centres))
 
     def transform(self, X: Any) -> Any:
         """The (rows, clusters) float64 distances from the centres."""

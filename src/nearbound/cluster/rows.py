@@ -4,21 +4,29 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numba import types
 
 from nearbound.index.vectors import borrowed
-from nearbound.methods import batches
+from nearbound.methods import batches, small
 from nearbound.methods.base import pair_work
 from nearbound.methods.kmeans import add_rows
 from nearbound.methods.plain import WORK_FOR_A_THREAD, PlainScan
 from nearbound.metrics.base import Geometry, Metric
+from nearbound.metrics.pairs import LANES, each_vector
 from nearbound.runtime.jit import kernel
-from nearbound.runtime.lanes import prefetch_row
+from nearbound.runtime.lanes import F64, Code, Pointer, Value, Variable, emitted, prefetch_row
 from nearbound.runtime.progress import reporting
 from nearbound.runtime.threads import checkpoint, run_slices
 from nearbound.stores.values import Values, measure_rows, widen
 
 VALUES_AT_ONCE = 2**21
 _FEW_SUMS, _ROWS_FOR_A_SUM = 128, 32
+_CODES_PAY_ABOVE = 4e7  # pairs x dimensions, which true distances take 2 ms for
+
+
+def codes_pay(shape: tuple[int, int], costs_each: int) -> bool:
+    """Whether to encode rows that each need so many costs."""
+    return costs_each * shape[0] * (shape[1] + 24) > _CODES_PAY_ABOVE
 
 
 class Rows:
@@ -32,7 +40,8 @@ class Rows:
         self.count, self.dim = matrix.shape
         self.directional = metric.geometry is Geometry.DIRECTIONS
 
-    def subset(self, picks: np.ndarray) -> "Rows":
+    def subset(self, picks: np.ndarray, costs_each: int) -> "Rows":
+        """Some rows, in the form that suits so many costs for each."""
         return type(self)(self.matrix[picks], self.metric, self.threads)
 
     def take(self, picks: np.ndarray) -> np.ndarray:
@@ -55,9 +64,12 @@ class Rows:
         """Each row's int32 label and its cost. Ties go to the first centre."""
         raise NotImplementedError
 
+    def exact_labels(self, centres: np.ndarray) -> np.ndarray:
+        return self.nearest(centres)[0]
+
     def label(self, centres: np.ndarray) -> np.ndarray:
         """The labels for one round, which may be wrong for a rare row that is all but tied."""
-        return self.nearest(centres)[0]
+        return self.exact_labels(centres)
 
     def rough_costs(self, pick: int) -> np.ndarray:
         """Numbers that stay in proportion to the rows' costs from one of them, or above it."""
@@ -94,6 +106,25 @@ def _measure_own(measure: Any, labels: Any, out: Any) -> None:
         out[row] = measure.distances[0, 0]
 
 
+@emitted(types.float64)
+def product(code: Code, first: Pointer, second: Pointer, count: Value) -> Value:
+    """Of float64 vectors. It is not fused, so every processor agrees."""
+    total = Variable(code.constant(0, F64, LANES))
+
+    def add(at: Value, some: Value | None) -> None:
+        total.value += (first + at).load(LANES, some) * (second + at).load(LANES, some)
+
+    each_vector(code, count, add)
+    return total.value.fold()
+
+
+@kernel
+def _products(rows: Any, widened: Any, vector: Any, out: Any) -> None:
+    for row in range(len(out)):
+        widen(rows, row, widened)
+        out[row] = product(widened, vector, rows.width)
+
+
 class DenseRows(Rows):
     def __init__(self, matrix: np.ndarray, metric: Metric, threads: int) -> None:
         self.values = borrowed(matrix, metric)
@@ -108,17 +139,22 @@ class DenseRows(Rows):
 
     @cached_property
     def norms(self) -> np.ndarray:
-        def squares(part: slice) -> np.ndarray:
-            return np.einsum("ij,ij->i", self.matrix[part], self.matrix[part], dtype=np.float64)
+        return np.sqrt(self.products(None))
 
-        return np.sqrt(np.concatenate(run_slices(squares, self.count, VALUES_AT_ONCE // self.dim, self.threads)))
+    def products(self, vector: np.ndarray | None) -> np.ndarray:
+        """Without a vector, each row's with itself."""
+        out = np.empty(self.count)
 
-    def products(self, vector: np.ndarray) -> np.ndarray:
-        return np.einsum("ij,j->i", self.matrix, vector)
+        def fill(part: slice) -> None:
+            widened = np.empty(self.dim + LANES)
+            _products(self.values[part].rows(), widened, widened if vector is None else vector, out[part])
+
+        run_slices(fill, self.count, VALUES_AT_ONCE // self.dim, self.threads)
+        return out
 
     def add_to(self, sums: np.ndarray, picks: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> None:
         threads, size = self.threads_for(2 * len(picks)), max(_ROWS_FOR_A_SUM * len(sums), len(picks) // 32, 2048)
-        if len(sums) > _FEW_SUMS:
+        if len(sums) > _FEW_SUMS or len(picks) <= size:
             return add_rows(self.values, picks, labels, weights, sums, threads)
 
         def add(part: slice) -> np.ndarray:
@@ -129,9 +165,10 @@ class DenseRows(Rows):
         sums += sum(run_slices(add, len(picks), size, threads))
 
     def nearest(self, centres: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        with reporting(None):
-            labels, costs = batches.nearest(PlainScan(Values(centres), self.metric), self.values, 1, self.threads)
-        return labels[:, 0].astype(np.int32), costs[:, 0]
+        if not (found := small.solve(self.matrix, centres, self.metric, 1)):
+            with reporting(None):
+                found = batches.nearest(PlainScan(Values(centres), self.metric), self.values, 1, self.threads)
+        return found[0][:, 0].astype(np.int32), found[1][:, 0]
 
     def own_costs(self, centres: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """Each row's cost from the centre that its label names."""
@@ -140,10 +177,12 @@ class DenseRows(Rows):
         def fill(part: slice) -> None:
             _measure_own(Values(centres).measure(self.metric, self.values[part], 1, 1), labels[part], costs[part])
 
-        run_slices(fill, self.count, VALUES_AT_ONCE // (self.dim + 24), self.threads)
+        run_slices(fill, self.count, VALUES_AT_ONCE // 4 // (self.dim + 24), self.threads)
         return costs
 
     def costs_from(self, picks: np.ndarray, ceilings: np.ndarray) -> np.ndarray:
+        if (costs := small.solve(self.matrix.take(picks, 0), self.matrix, self.metric)) is not None:
+            return costs
         with reporting(None):
             return PlainScan(self.values, self.metric).matrix(self.values[picks], self.threads)
 

@@ -35,13 +35,17 @@ def purity(classes: ArrayLike, clusters: ArrayLike, *, weighted: bool = True) ->
     return float(commonest.sum() / sizes.sum() if weighted else (commonest / sizes).mean())
 
 
+def _entropy(counts: Any) -> float:
+    shares = np.sort(np.asarray(counts), axis=None) / counts.sum()  # in order, so that equal groupings give 1 exactly
+    return float(-(shares * np.log(shares)).sum())
+
+
 def nmi(classes: ArrayLike, clusters: ArrayLike) -> float:
     """Mutual information over the mean of the two entropies: 1 for the same grouping, and near 0 for unrelated ones.
 
     >>> nmi(["a", "a", "b", "b"], [1, 1, 0, 0])
     1.0
     """
-    from sklearn.metrics import normalized_mutual_info_score
-
-    _counts(classes, clusters)
-    return float(normalized_mutual_info_score(classes, clusters))
+    counts = _counts(classes, clusters)
+    joint, *sides = (_entropy(part) for part in (counts.data, counts.sum(axis=0), counts.sum(axis=1)))
+    return min(max(2 - 2 * joint / sum(sides), 0.0), 1.0) if sum(sides) else 1.0

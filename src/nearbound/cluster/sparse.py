@@ -137,6 +137,12 @@ def _add_rows(rows: Any, picks: Any, labels: Any, weights: Any, sums: Any) -> No
             total[np.uint32(rows.columns[at])] += weight * rows.values[at]
 
 
+def _written_out(lines: Lines, picks: np.ndarray, dim: int) -> np.ndarray:
+    dense = np.zeros((len(picks), dim))
+    _add_rows(lines, picks, np.arange(len(picks), dtype=np.int32), np.ones(len(picks)), dense)
+    return dense
+
+
 @kernel
 def _sizes(rows: Any, squared: bool, out: Any) -> None:
     for row in range(len(out)):
@@ -164,7 +170,7 @@ def checked(matrix: Any, metric: Metric, threads: int) -> csr_array:
         sizes = abs(matrix.data)
         usual = sizes.min() > np.float32(1e-37) and sizes.max() < np.float32(1e37)  # NaN fails
         if usual and _is_tidy(Lines.of(matrix), np.zeros(matrix.shape[1], np.int32)):
-            return csr_array(matrix)
+            return matrix
     require_all_valid(values := as_vectors(matrix, "X"), "X", metric, threads)
     return values.to_scipy().astype(np.float32 if values.dtype == np.float32 else np.float64, copy=False)
 
@@ -182,7 +188,7 @@ class SparseRows(Rows):
         self._fits_float32 = self.norms.max() < 1e20 and self.norms.min(where=self.norms > 0, initial=1) > 1e-20
 
     def take(self, picks: np.ndarray) -> np.ndarray:
-        return self.matrix[picks].astype(np.float64).toarray()
+        return _written_out(self._lines, picks, self.dim)
 
     @cached_property
     def norms(self) -> np.ndarray:
@@ -197,7 +203,9 @@ class SparseRows(Rows):
 
     def add_to(self, sums: np.ndarray, picks: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> None:
         step = 8 * max(1, self._rows_in_a_job(1))
-        threads = self.threads if 256 * len(picks) > step else 1
+        if 256 * len(picks) <= step:
+            return _add_rows(self._lines, picks, labels, weights, sums)
+        threads = self.threads
 
         def add(part: int) -> None:
             own = np.flatnonzero(labels % threads == part)
@@ -223,7 +231,8 @@ class SparseRows(Rows):
             _measure(lines, part.start, part.stop, self._sizes, table, np.empty(k + LANES), labels, out)
 
         table.sizes[:k] = sum(run_slices(transpose, dim, max(64, VALUES_AT_ONCE // 16 // k), self.threads))
-        run_slices(measure, self.count, self._rows_in_a_job(k), self.threads)
+        most = self._rows_in_a_job(k)
+        run_slices(measure, self.count, min(most, max(most // 8, -(-self.count // self.threads))), self.threads)
 
     def _nearest(self, centres: np.ndarray, exact: bool) -> tuple[np.ndarray, np.ndarray]:
         labels, (least, second) = np.empty(self.count, np.int32), (out := np.empty((2, self.count)))
@@ -245,10 +254,12 @@ class SparseRows(Rows):
         return self._nearest(centres, exact=True)
 
     def costs_from(self, picks: np.ndarray, ceilings: np.ndarray) -> np.ndarray:
-        picked, costs = self.matrix[picks], np.empty((len(picks), self.count))
-        used = np.union1d(picked.indices, 0)
-        centres = picked[:, used].astype(np.float64).toarray(order="C")
-        self._measure(Lines.of(self.matrix[:, used]), centres, np.empty(0, np.int32), costs, np.float64)
+        """The table has a line for each column of the picked rows, and one of zeros for all other columns."""
+        (starts, columns, values), numbers = self._lines, np.zeros(self.dim, np.int32)
+        used = np.unique(np.concatenate([columns[starts[row] : starts[row + 1]] for row in picks.tolist()]))
+        numbers[used] = np.arange(1, len(used) + 1)
+        lines, costs = Lines(starts, frozen(numbers.take(columns)), values), np.empty((len(picks), self.count))
+        self._measure(lines, _written_out(lines, picks, len(used) + 1), np.empty(0, np.int32), costs, np.float64)
         return np.where(costs < 1e-13 * self._scales, 0, costs)
 
     def medians(self, members: np.ndarray, weights: np.ndarray) -> np.ndarray:

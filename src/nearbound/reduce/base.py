@@ -10,12 +10,12 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils.validation import check_is_fitted, check_random_state, validate_data
+from sklearn.utils.validation import check_is_fitted, check_random_state
 from threadpoolctl import ThreadpoolController
 
+from nearbound.cluster.estimators import as_input, unchanged_on_failure
 from nearbound.files.errors import BadFile
 from nearbound.files.saved import Saved, Stored
-from nearbound.index.arrays import as_matrix
 from nearbound.index.vectors import whole_number
 from nearbound.runtime.threads import thread_count
 from nearbound.transforms.maps.affine import Affine
@@ -86,24 +86,15 @@ class Reducer(BaseEstimator, Saved):
 
     def _rows(self, X: Any, reset: bool) -> Any:
         """X as an array or canonical CSR, without a copy where it is one already. Its values are not checked yet."""
-        if type(X) is np.ndarray and X.dtype.kind == "f" and X.ndim == 2 and X.size and not reset:
-            if X.shape[1] == self.n_features_in_ and not hasattr(self, "feature_names_in_"):
-                return X  # scikit-learn's checks take longer than reducing a row
-        elif type(X).__module__.partition(".")[0] in ("torch", "pyarrow"):
-            X = as_matrix(X, "X")
-        X = validate_data(self, X, reset=reset, accept_sparse="csr", ensure_all_finite=False)
+        X = as_input(self, X, reset)
         return as_csr(X) if is_sparse(X) else X
 
     @contextmanager
     def _unchanged_on_failure(self) -> Iterator[None]:
-        before = dict(vars(self))
-        for name in _ORIGIN:
-            self.__dict__.pop(name, None)
-        try:
+        with unchanged_on_failure(self):
+            for name in _ORIGIN:
+                self.__dict__.pop(name, None)
             yield
-        except BaseException:
-            self.__dict__ = before
-            raise
 
     @property
     def _workers(self) -> int:
