@@ -8,10 +8,11 @@ import numpy as np
 
 from nearbound.collectors import Nearest
 from nearbound.index.ids import as_ids
-from nearbound.index.index import Index, drop_own, state_of
+from nearbound.index.index import Index, state_of
 from nearbound.index.lazy import lazy
 from nearbound.index.neighbors import Neighbors
 from nearbound.index.searchers import restricted
+from nearbound.index.similar import drop_own
 from nearbound.index.snapshot import Snapshot
 from nearbound.index.vectors import whole_number
 from nearbound.methods.batches import Found, prepare_one, require_room
@@ -52,7 +53,7 @@ class Alike:
     """Finds similar items, among the `preferred` ones while the filters leave more than k of those."""
 
     def __init__(self, index: Index, preferred: np.ndarray | None) -> None:
-        self._index, self._state, self._preferred = index, index._searchable(), preferred
+        self._index, self._state, self._preferred = index, state_of(index), preferred
         self._whole = self._state.segments[0].whole
         self._searcher = self._whole if preferred is None else restricted(self._whole, preferred)
 
