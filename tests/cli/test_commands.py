@@ -3,6 +3,7 @@ import io
 import subprocess
 import sys
 from pathlib import Path
+from unicodedata import normalize
 from unittest.mock import Mock
 
 import h5py
@@ -72,6 +73,15 @@ def test_a_saved_file_is_replaced_only_by_its_own_kind(command):
     assert "reduced to  1, by PCA" in command("info index.nearbound").out
     assert "is not an index" in command("build data.csv -o model.nearbound", status=1).err
     assert "is not a recommender" in command("recommend log.csv --save index.nearbound", status=1).err
+
+
+def test_a_typed_id_finds_its_decomposed_form(command):
+    Path("data.csv").write_text(f"name,x\na,1\n{(stored := normalize('NFD', '서울'))},2\n", "utf-8")
+    command("build data.csv -o data.nearbound")
+    for file in ("data.csv", "data.nearbound"):
+        assert rows(command(f"similar {file} --id 서울").out) == [(stored, 1, "a", 0)]
+    command("remove data.nearbound --id 서울")
+    assert nearbound.load("data.nearbound").ids.tolist() == ["a"]
 
 
 def test_a_lone_row_has_no_neighbours(command):

@@ -148,7 +148,7 @@ def remove(
 
     from nearbound.cli import inputs, saved
     from nearbound.cli.where import as_filter, parse
-    from nearbound.files.ids import as_kind, read_ids
+    from nearbound.files.ids import read_ids
 
     if not (ids or ids_from or where):
         raise ValueError("remove needs --id, --ids-from or --where.")
@@ -157,7 +157,7 @@ def remove(
         if ids_from:
             found = read_ids(reading.source(ids_from), id_column, _origin(index)["id_column"])
             listed += found.cast(pa.string()).to_pylist()
-        keys = as_kind(pa.array(listed, pa.string()).unique(), index.describe()["ids"]) if ids or ids_from else None
+        keys = saved.keys_of(index, list(dict.fromkeys(listed))) if ids or ids_from else None
         if gone := index.remove(keys, as_filter(conditions, inputs.metadata_schema(index))):
             saved.save(index, path)
     note(f"Removed {counted(gone)}; {path} now has {counted(len(index))}")

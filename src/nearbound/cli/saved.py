@@ -3,7 +3,7 @@
 import copy
 import gc
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from nearbound.cli.terminal import note
 from nearbound.cli.texts import TextInput
 from nearbound.files.container import Container, is_container
 from nearbound.files.errors import BadFile
+from nearbound.files.ids import as_kind, as_stored
 from nearbound.files.output import check_writable
 from nearbound.files.wording import counted
 from nearbound.metrics import find_metric
@@ -76,6 +77,14 @@ def holds_documents(index: Any) -> bool:
 
 def id_column(ids: np.ndarray) -> pa.Array:
     return pa.array(ids, pa.large_string() if ids.dtype == object else pa.int64())
+
+
+def keys_of(index: Any, typed: Sequence[str]) -> np.ndarray:
+    """The index's ids that a user means by these."""
+    ids, kind = pa.array(typed, pa.large_string()), index.describe()["ids"]
+    if kind == "strings" and not all(map(str.isascii, typed)):
+        ids = as_stored(ids, id_column(index.ids))
+    return as_kind(ids, kind)
 
 
 def require_agreement(index: nearbound.Index, path: Path, measure: Measure) -> None:

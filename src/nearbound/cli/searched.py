@@ -14,7 +14,7 @@ from nearbound.cli import inputs, reused, saved, where
 from nearbound.cli.options import Columns, Listing, Measure, Reading
 from nearbound.files import compute as pc
 from nearbound.files.choice import named
-from nearbound.files.ids import as_kind
+from nearbound.files.ids import as_stored
 from nearbound.files.source import Source
 from nearbound.methods.planner import one_job
 
@@ -66,9 +66,10 @@ class Searched:
         if not ids:
             return np.arange(self._size) if self._data else self.index.ids
         if not self._data:
-            return as_kind(pa.array(ids), self.index.describe()["ids"])
+            return saved.keys_of(self.index, ids)
         labels = self.labels(np.arange(self._size)).cast(pa.large_string())
-        wanted = pa.array(ids, pa.large_string())
+        wanted = as_stored(pa.array(ids), labels)
+        ids = wanted.to_pylist()
         rows = np.flatnonzero(pc.is_in(labels, wanted).to_numpy(zero_copy_only=False))
         places: dict[str, list[int]] = {id: [] for id in ids}
         for row, label in zip(rows, labels.take(rows).to_pylist(), strict=True):

@@ -56,6 +56,15 @@ def as_kind(ids: pa.Array, kind: str | None) -> np.ndarray:
     return text.to_numpy(zero_copy_only=False)
 
 
+def as_stored(ids: pa.Array, stored: pa.Array) -> pa.Array:
+    """Text ids in the stored ones' Unicode composition. macOS decomposes Korean file names, and keyboards do not."""
+    ids, stored = ids.cast(pa.large_string()), stored.cast(pa.large_string())
+    if pc.all(known := pc.is_in(ids, stored)).as_py():
+        return ids
+    alike = stored.take(pc.index_in(pc.utf8_normalize(ids, "NFD"), pc.utf8_normalize(stored, "NFD")))
+    return pc.if_else(known, ids, pc.coalesce(alike, ids))
+
+
 def read_ids(source: Source, column: str | None, usual: str | None) -> pa.Array:
     """The lines of a plain text file, or a table's `column`: by default the one named `usual` or "id"."""
     with naming(source):
