@@ -5,10 +5,12 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from unittest import mock
 
 from fastapi.testclient import TestClient
 from prometheus_client.parser import text_string_to_metric_families
 
+from nearbound.server import batcher
 from nearbound.server.app import create_app
 from nearbound.server.served import Served
 
@@ -59,7 +61,7 @@ def piled_up(client, requests):
         return pool.submit(client.post, path, content=json.dumps(body))
 
     Served.search = held
-    with ThreadPoolExecutor(len(requests)) as pool:
+    with ThreadPoolExecutor(len(requests)) as pool, mock.patch.object(batcher, "_QUICK_RUNS", float("inf")):
         try:
             replies = [send(*requests[0])]
             until(entered.is_set)

@@ -2,6 +2,9 @@
 
 import datetime
 import decimal
+import threading
+import time
+from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +15,8 @@ from serving import ask, at_once, client_of, metric, strict
 import nearbound
 from nearbound.cli.app import run
 from nearbound.index.searchers import steady
+from nearbound.server import batcher
+from nearbound.server.served import Served
 
 QUERIES = embeddings(30, 8, seed=1).astype(np.float64)
 
@@ -64,6 +69,28 @@ def test_concurrent_requests_are_searched_as_one_batch(serve, index):
     assert all(same(reply.json(), index.search(query)) for reply, query in zip(replies, QUERIES, strict=True))
     assert metric(client, "batch_queries_sum") == 31
     assert metric(client, "batch_queries_count") <= 4
+
+
+def test_only_requests_like_those_that_were_quick_skip_the_search_thread(serve, index, monkeypatch):
+    client, threads, search, clock = serve(index), [], Served.search, [0.0]
+
+    def searched_at_once(microseconds, **body):
+        def taking(*arguments):
+            clock[0] += microseconds / 1e6
+            threads.append(threading.current_thread().name)
+            return search(*arguments)
+
+        monkeypatch.setattr(Served, "search", taking)
+        answer = ask(client, "/search", **body)
+        assert same(answer.get("results", [answer])[0], index.search(QUERIES[0], body.get("k", 10)))
+        return threads[-1] != "nearbound-search"
+
+    monkeypatch.setattr(batcher, "time", SimpleNamespace(monotonic=time.monotonic, perf_counter=lambda: clock[0]))
+    one = {"vector": QUERIES[0].tolist()}
+    assert [searched_at_once(50, **one) for _ in range(4)] == [False, False, True, True]
+    assert not searched_at_once(50, k=3, **one) and not searched_at_once(50, vectors=QUERIES.tolist())
+    assert [searched_at_once(900, **one) for _ in range(3)] == [True, False, False]
+    assert metric(client, "batch_queries_sum") == 38
 
 
 def test_requests_with_other_options_keep_their_own(serve, index):

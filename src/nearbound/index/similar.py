@@ -43,7 +43,11 @@ def similar_rows(state: Snapshot, view: View, own: np.ndarray, k: int, recall: f
     require_room(len(own) * min(k, view.count))
     recall, wide, step = recall_of_stored(recall), min(k + 1, view.count), max(1, VALUES_AT_ONCE // state.row_length)
     if 0 < len(own) <= min(step, _FEWEST_ORDERED):
-        return drop_own(*view.nearest(state.values_at(own), wide, recall, threads), own, k)
+        queries = state.values_at(own)
+        is_lone = wide and len(own) == 1 and not (state.is_sparse or queries.packed)
+        if is_lone and (found := view.one(queries.array[0], wide, recall, threads)):
+            return drop_own(found[0][None], found[1][None], own, k)
+        return drop_own(*view.nearest(queries, wide, recall, threads), own, k)
     order = _locality_order(state, own)
     rows, distances = np.empty((len(own), wide), np.int64), np.empty((len(own), wide))
     for start in range(0, len(own), step):

@@ -14,14 +14,14 @@ from typing import Any
 from fastapi import FastAPI, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import ValidationError
-from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 import nearbound
 from nearbound.files.errors import BadFile
 from nearbound.index.filters import filter_key
 from nearbound.server import schema
 from nearbound.server.batcher import Batcher
-from nearbound.server.gate import Gate, require_usable
+from nearbound.server.gate import Gate, own_path, require_usable
 from nearbound.server.limits import Limits, Refusal
 from nearbound.server.metrics import Metrics
 from nearbound.server.reloading import Reloader
@@ -46,14 +46,16 @@ _PROBLEMS = {
 
 
 async def _body(request: Request, limits: Limits) -> bytearray:
-    body, size = bytearray(), int(request.headers.get("content-length", 0))
+    body, more = bytearray(), True
+    size = int(dict(request.scope["headers"]).get(b"content-length", 0))
     try:
         async with asyncio.timeout(limits.wait):
-            chunks = request.stream()
-            while size <= limits.body and (chunk := await anext(chunks, None)) is not None:
-                body += chunk
-                size = max(size, len(body))
-    except (TimeoutError, ClientDisconnect):
+            while more and size <= limits.body:
+                if (message := await request.receive())["type"] != "http.request":  # the caller has gone
+                    raise TimeoutError
+                body += message.get("body", b"")
+                size, more = max(size, len(body)), message.get("more_body", False)
+    except TimeoutError:
         raise Refusal(408, f"The body did not arrive within {limits.wait:g} s.") from None
     if size > limits.body:
         raise Refusal(413, f"The body has {size:,} bytes or more, and the limit is {limits.body:,}.")
@@ -83,11 +85,11 @@ def _require_within(question: schema.Question, queries: int, limits: Limits) -> 
 
 def _route(model: type[schema.Question], file: Reloader, batcher: Batcher, limits: Limits) -> Callable:
     async def answer(request: Request) -> Response:
-        question = _parsed(model, await _body(request, limits))
+        question = _parsed(model, body := await _body(request, limits))
         form, queries, is_batch = question.queries()
         try:
             _require_within(question, len(queries), limits)
-            found = await batcher.submit(*file.current.job(form, queries, question)) if queries else []
+            found = await batcher.answers(*file.current.job(form, queries, question), len(body)) if queries else []
         except BadFile as error:
             _log.error("%s", error)
             raise Refusal(500, "The file being served is damaged.") from None
@@ -103,6 +105,21 @@ def _route(model: type[schema.Question], file: Reloader, batcher: Batcher, limit
         return Response(b'{"results":[%b]}' % b",".join(found) if is_batch else found[0], media_type="application/json")
 
     return answer
+
+
+def _direct(app: ASGIApp, routes: dict[tuple[str, str], Callable]) -> ASGIApp:
+    """Middleware that calls these routes itself. They need none of FastAPI's steps, which take longer than a search."""
+
+    async def call(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http" and (route := routes.get((scope["method"], own_path(scope)))):
+            return await (await route(Request(scope, receive)))(scope, receive, send)
+        await app(scope, receive, send)
+
+    return call
+
+
+async def _health(_: Request) -> Response:
+    return Response(b'{"status":"ok"}', media_type="application/json")
 
 
 def _describe_api(app: FastAPI, needs_token: bool) -> None:
@@ -153,8 +170,9 @@ def create_app(
     # FastAPI's pages of documentation are off: they would run scripts from another site beside the data.
     app = FastAPI(title="nearbound", version=nearbound.__version__, lifespan=running, docs_url=None, redoc_url=None)
     problems: dict = {status: {"model": schema.Problem, "description": text} for status, text in _PROBLEMS.items()}
+    routes: dict[tuple[str, str], Callable] = {("GET", "/health"): _health}
     for name, (model, summary) in _QUESTIONS.items():
-        app.post(
+        routes["POST", f"/{name}"] = app.post(
             f"/{name}",
             operation_id=name,
             summary=summary,
@@ -162,9 +180,8 @@ def create_app(
             responses=problems,
         )(_route(model, file, batcher, limits))
 
-    @app.get("/health", operation_id="health", summary="Whether the server is up. It needs no token")
-    async def health() -> dict[str, str]:
-        return {"status": "ok"}
+    summary = "Whether the server is up. It needs no token"
+    app.get("/health", operation_id="health", summary=summary, response_model=dict[str, str])(_health)
 
     @app.get("/info", operation_id="info", summary="What is being served, and the limits")
     async def info() -> Response:
@@ -177,5 +194,6 @@ def create_app(
 
     _describe_api(app, token is not None)
     paths = {f"/{name}" for name in (*_QUESTIONS, "health", "info", "metrics", "openapi.json")}
+    app.add_middleware(_direct, routes=routes)
     app.add_middleware(Gate, token=token, limits=limits, metrics=metrics, paths=paths)
     return app

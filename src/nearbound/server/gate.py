@@ -30,11 +30,17 @@ def is_loopback(host: str) -> bool:
     return (getattr(address, "ipv4_mapped", None) or address).is_loopback
 
 
+@lru_cache(16)
 def _is_loopback_url(url: bytes) -> bool:
     try:
         return is_loopback(urlsplit(url.decode("latin-1")).hostname or "")
     except ValueError:
         return False
+
+
+def own_path(scope: Scope) -> str:
+    """Without the prefix under which the application is mounted."""
+    return scope["path"].removeprefix(scope.get("root_path", ""))
 
 
 def require_usable(token: str) -> None:
@@ -77,7 +83,7 @@ class Gate:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        path = scope["path"].removeprefix(scope.get("root_path", ""))
+        path = own_path(scope)
         start, status, searches = time.perf_counter(), 500, scope["method"] == "POST"
 
         async def noting_status(message: Message) -> None:
@@ -95,6 +101,4 @@ class Gate:
             await refusal_response(refusal)(scope, receive, noting_status)
         finally:
             self._pending -= searches
-            label = path if path in self._paths else "other"
-            self._metrics.requests.labels(label, status).inc()
-            self._metrics.seconds.labels(label).observe(time.perf_counter() - start)
+            self._metrics.count_request(path if path in self._paths else "other", status, time.perf_counter() - start)

@@ -4,7 +4,6 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 from pydantic_core import to_json
 
@@ -40,7 +39,8 @@ def _records(found: Neighbors, columns: bool | list[str]) -> list[dict[str, Any]
 
 def answers(found: Neighbors, columns: bool | list[str]) -> Iterator[bytes]:
     """A `schema.Answer` for each query."""
-    lines = [np.atleast_2d(array).tolist() for array in (found.ids, found.distances, found.similarities)]
+    lines = [array.tolist() for array in (found.ids, found.distances, found.similarities)]
+    lines = lines if found.ids.ndim == 2 else [[line] for line in lines]
     records, width = None if columns is False else _records(found, columns), found.ids.shape[-1]
     for n, (ids, distances, similarities) in enumerate(zip(*lines, strict=True)):
         rest = {"distances": distances, "similarities": similarities}
@@ -48,4 +48,4 @@ def answers(found: Neighbors, columns: bool | list[str]) -> Iterator[bytes]:
             rest["metadata"] = records[n * width : (n + 1) * width]
         text = to_json(rest, inf_nan_mode="null", bytes_mode="base64", fallback=str)
         # An id can hold a lone surrogate, as file names do, and only the standard library escapes those.
-        yield b'{"ids":%b,%b' % (json.dumps(ids).encode(), text[1:])
+        yield b'{"ids":%b,%b' % (json.dumps(ids).encode() if found.ids.dtype.hasobject else to_json(ids), text[1:])

@@ -47,16 +47,17 @@ class Question(BaseModel):
 
     @model_validator(mode="after")
     def _has_one_form(self) -> Self:
-        names = [name for pair in self.forms.items() for name in pair]
-        if sum(getattr(self, name) is not None for name in names) != 1:
-            raise ValueError(f"give exactly one of {', '.join(names)}")
+        names = (*self.forms, *self.forms.values())
+        if [*map(vars(self).get, names)].count(None) != len(names) - 1:
+            raise ValueError(f"give exactly one of {', '.join(name for pair in self.forms.items() for name in pair)}")
         return self
 
     def queries(self) -> tuple[str, list[Any], bool]:
         """The form of the queries, the queries, and whether they came as a batch."""
-        form, many = next((a, b) for a, b in self.forms.items() if (getattr(self, a), getattr(self, b)) != (None, None))
-        batch = getattr(self, many)
-        return (form, [getattr(self, form)], False) if batch is None else (form, batch, True)
+        for form, many in self.forms.items():
+            if (batch := getattr(self, many)) is not None or (one := getattr(self, form)) is not None:
+                break
+        return (form, [one], False) if batch is None else (form, batch, True)
 
 
 class Search(Question):

@@ -30,7 +30,7 @@ class Served:
         self.facts = {"kind": type(saved).__name__, "queries": self.forms, **saved.describe()}
 
     def job(self, form: str, queries: list[Any], question: Question) -> tuple[Hashable, Search, list[Any]]:
-        """The arguments of `Batcher.submit`."""
+        """The first arguments of `Batcher.answers`."""
         if form not in self.forms:
             raise ValueError(f"This {self.facts['kind']} is searched by {' or '.join(self.forms)}, not by {form}.")
         if question.recall is not None and not self.takes_recall:
