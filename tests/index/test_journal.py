@@ -1,6 +1,7 @@
 """Runs of small changes with no read between them, which an index notes down and makes together."""
 
 import threading
+from copy import deepcopy
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from nearbound.index import changes
 
 ROWS = embeddings(1500, 8).astype(np.float32)
 RECORDS = [{}, {"n": 1, "text": "é"}, {"x": 0.5, "flag": True, "n": None}, {"x": float("inf"), "n": -(2**63)}]
+RECORDS += [{"tags": []}, {"tags": ["a", "b"]}]
 
 
 def contents(index):
@@ -21,7 +23,9 @@ def contents(index):
 
 def noting(ids=None, metric="cosine"):
     """An index of 52 rows, the last of which is in its journal."""
-    index = Index(ROWS[:50], metric, ids and ids[:50], [{"n": 1, "text": "a", "x": 1.5, "flag": False}] * 50)
+    index = Index(
+        ROWS[:50], metric, ids and ids[:50], [{"n": 1, "text": "a", "x": 1.5, "flag": False, "tags": ["a"]}] * 50
+    )
     for row in (50, 51):
         index.add(ROWS[row], ids and ids[row])
     return index
@@ -41,13 +45,13 @@ def test_a_run_of_changes_equals_a_dictionary_and_makes_few_snapshots(name, monk
             assert index.remove(ids + ids[:1]) == len([rows.pop(id) for id in ids])
             continue
         ids = [name(next(fresh)) for _ in range(count)] if action == "add" else [*ids[1:], name(next(fresh))]
-        vectors, records = random.choice(ROWS, len(ids)), [dict(each) for each in random.choice(RECORDS, len(ids))]
+        vectors, records = random.choice(ROWS, len(ids)), list(map(deepcopy, random.choice(RECORDS, len(ids))))
         given = (vectors[0], ids[0], records[0]) if len(ids) == 1 else (vectors, ids, records)
         assert getattr(index, action)(*given).tolist() == ids
         for id, vector, record in zip(ids, vectors.copy(), records, strict=True):
             rows.pop(id, None)
-            rows[id] = vector, dict.fromkeys(table.column_names) | record
-            record["n"] = 99
+            rows[id] = vector, dict.fromkeys(table.column_names) | deepcopy(record)
+            record.setdefault("tags", []).append("later")
         vectors[:] = 0  # the index has its own copy of both
 
     assert len(made) < 20
@@ -73,6 +77,7 @@ def test_a_run_of_changes_equals_a_dictionary_and_makes_few_snapshots(name, monk
         (lambda index: index.add(ROWS[0], None, {"n": 2**64}), "'n' must hold"),
         (lambda index: index.add(ROWS[0], None, {"n": True}), "'n' holds int64"),
         (lambda index: index.add(ROWS[0], None, {"text": "\ud800"}), "'text' must hold"),
+        (lambda index: index.add(ROWS[0], None, {"tags": [1]}), "'tags' holds"),
         (lambda index: index.add(ROWS[:2], None, [{}]), "2 vectors but 1 rows"),
         (lambda index: index.remove([51, 52]), "52 is not in"),
         (lambda index: index.remove("a"), "are integers"),

@@ -1,8 +1,6 @@
 """The index: vectors prepared once, searched many times, changed and saved."""
 
-import math
 from dataclasses import replace
-from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -15,7 +13,8 @@ from nearbound.index.arrays import as_vectors, require_matrix
 from nearbound.index.duplicates import Duplicates, find_duplicates
 from nearbound.index.ids import as_ids, is_one_id
 from nearbound.index.journal import Journal
-from nearbound.index.neighbors import Items, Neighbors
+from nearbound.index.matches import checked_radius
+from nearbound.index.neighbors import Items, Neighbors, lines_of
 from nearbound.index.similar import drop_own, similar_rows  # noqa: F401
 from nearbound.index.snapshot import Settings, Snapshot
 from nearbound.index.upkeep import Upkeep
@@ -198,13 +197,12 @@ class Index(Saved):
         threads: int | None = None,
     ) -> Any:
         """Find the rows whose distance is at most `radius`: `Neighbors` for one query, and a list for a batch."""
-        if isinstance(radius, bool) or not isinstance(radius, float | Real) or math.isnan(radius):
-            raise ValueError(f"radius must be a number, not {radius!r}.")
-        given, workers = as_vectors(queries, "queries"), self._workers(threads)
+        radius, given, workers = checked_radius(radius), as_vectors(queries, "queries"), self._workers(threads)
         state = self._upkeep.searchable(1 if given.ndim == 1 else given.shape[0])
         view, wanted = state.view(where, only, exclude), state.queries(given, workers)
-        found = state.neighbors_within(view.within(wanted, float(radius), self._recall(recall), workers))
-        return found if given.ndim == 2 else found[0]
+        starts, rows, distances = view.within(wanted, radius, self._recall(recall), workers)
+        found = state.neighbors(rows, distances)
+        return lines_of(found, starts.tolist()) if given.ndim == 2 else found
 
     def duplicates(
         self, min_similarity: float | None = None, *, max_distance: float | None = None, threads: int | None = None

@@ -4,6 +4,7 @@ Making a snapshot costs tens of microseconds, however few rows change. A journal
 and leaves all else, every error included, to `changes`.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 
 from nearbound.index import changes
 from nearbound.index.ids import LARGEST_ID, as_ids
+from nearbound.index.lazy import lazy
 from nearbound.index.snapshot import Snapshot
 from nearbound.index.vectors import require_valid
 
@@ -86,10 +88,17 @@ class Journal:
         self._note(names, vectors.tobytes(), records)
         return ids
 
-    def _records(self, metadata: Any, count: int, one_row: bool) -> list[dict] | None:
+    @lazy
+    def _copy_record(self) -> Callable[[Any], dict | None]:
+        from nearbound.index.metadata import record_copier
+
+        return record_copier(self._state.blank_metadata().schema)
+
+    def _records(self, metadata: Any, count: int, one_row: bool) -> list[Any] | None:
         given = [metadata] if one_row and type(metadata) is dict else metadata
-        is_plain = type(given) is list and len(given) == count and all(map(self._state.fits_columns, given))
-        return [record.copy() for record in given] if is_plain else None
+        if type(given) is not list or len(given) != count or not self._state.has_metadata:
+            return None
+        return None if None in (records := [*map(self._copy_record, given)]) else records
 
     def remove(self, given_ids: Any) -> int | None:
         """How many rows went, or None if the change was not taken."""

@@ -1,10 +1,17 @@
 """The rows within a radius of each query in a batch, as flat arrays."""
 
-from collections.abc import Iterator, Sequence
-from itertools import pairwise
-from typing import NamedTuple
+import math
+from collections.abc import Sequence
+from numbers import Real
+from typing import Any, NamedTuple
 
 import numpy as np
+
+
+def checked_radius(given: Any) -> float:
+    if isinstance(given, bool) or not isinstance(given, (float, Real)) or math.isnan(given):
+        raise ValueError(f"radius must be a number, not {given!r}.")
+    return float(given)
 
 
 class Matches(NamedTuple):
@@ -29,7 +36,3 @@ class Matches(NamedTuple):
     def keeping(self, mask: np.ndarray) -> "Matches":
         (places,) = mask.nonzero()
         return Matches(places.searchsorted(self.starts), self.rows[places], self.distances[places])
-
-    def lines(self) -> Iterator[slice]:
-        """Each query's part of the arrays."""
-        return (slice(start, stop) for start, stop in pairwise(self.starts.tolist()))

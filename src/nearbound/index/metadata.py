@@ -11,9 +11,14 @@ import numpy as np
 import pyarrow as pa
 
 _ARROW_ERRORS = (pa.ArrowException, OverflowError, TypeError, ValueError)
-_PYTHON_TYPES = {"large_string": str, "int64": int, "double": float, "bool": bool}
-_PLAIN_IDS = {pa.type_for_alias(name).id for name in _PYTHON_TYPES}
 _SURROGATE = re.compile("[\ud800-\udfff]")  # which UTF-8 cannot hold
+_VALUE_TESTS: dict[str, Callable[[Any], bool]] = {
+    "large_string": lambda value: type(value) is str and (value.isascii() or not _SURROGATE.search(value)),
+    "int64": lambda value: type(value) is int and -(2**63) <= value < 2**63,
+    "double": lambda value: type(value) is float,
+    "bool": lambda value: type(value) is bool,
+}
+_PLAIN_IDS = {pa.type_for_alias(name).id for name in _VALUE_TESTS}
 
 
 def _plain_type(kind: pa.DataType) -> pa.DataType:
@@ -94,7 +99,7 @@ def _columns(given: Any) -> list[tuple[Any, Any]]:
         return list(zip(given.column_names, given.columns, strict=True))
     if hasattr(given, "items") and (isinstance(given, Mapping) or hasattr(given, "columns")):
         return list(given.items())
-    if isinstance(given, Sequence) and all(isinstance(row, Mapping) for row in given):
+    if isinstance(given, Sequence) and all(issubclass(kind, Mapping) for kind in set(map(type, given))):
         return [(name, [row.get(name) for row in given]) for name in dict.fromkeys(n for row in given for n in row)]
     raise TypeError("metadata must be a dict of columns, a list of dicts, or a pandas, Polars or Arrow table.")
 
@@ -145,17 +150,28 @@ def conform(table: pa.Table | None, rows: int, schema: pa.Schema) -> pa.Table:
     return pa.Table.from_arrays(columns, schema=schema)
 
 
-def record_test(schema: pa.Schema) -> Callable[[Any], bool]:
-    """A quick test that passes only dicts of plain values that need no other columns or types."""
-    kinds = {field.name: _PYTHON_TYPES.get(str(field.type)) for field in schema}
+def _value_test(kind: pa.DataType) -> Callable[[Any], bool]:
+    """Whether a value is plain, and of just the Python type that stands for this one."""
+    if pa.types.is_large_list(kind) and (test := _VALUE_TESTS.get(str(kind.value_type))):
+        return lambda value: type(value) is list and all(map(test, value))
+    return _VALUE_TESTS.get(str(kind), lambda value: False)
 
-    def fits(name: Any, value: Any) -> bool:
-        kind = type(value)
-        if kind is not kinds.get(name):
-            return value is None and name in kinds
-        return -(2**63) <= value < 2**63 if kind is int else kind is not str or not _SURROGATE.search(value)
 
-    return lambda record: type(record) is dict and all(map(fits, record, record.values()))
+def record_copier(schema: pa.Schema) -> Callable[[Any], dict | None]:
+    """It copies a row's metadata if that is a dict which is sure to need no other columns or types."""
+    tests = {field.name: _value_test(field.type) for field in schema}
+
+    def copy(record: Any) -> dict | None:
+        if type(record) is not dict:
+            return None
+        own = {}
+        for name, value in record.items():
+            if name not in tests or not (value is None or tests[name](value)):
+                return None
+            own[name] = value.copy() if type(value) is list else value
+        return own
+
+    return copy
 
 
 def take_rows(pieces: Sequence[pa.RecordBatch], rows: np.ndarray, blank: pa.Table) -> pa.Table:

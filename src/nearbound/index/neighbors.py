@@ -1,6 +1,7 @@
 """What an index returns."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -81,3 +82,15 @@ class Neighbors:
             for name, column in zip(metadata.column_names, metadata.columns, strict=True):
                 table = table.append_column(f"metadata.{name}" if name in table.column_names else name, column)
         return table
+
+
+def part_of(found: Neighbors, places: Any) -> Neighbors:
+    """Those that a slice or mask picks."""
+    source = found._source
+    return Neighbors(found.ids[places], found.distances[places], found._metric, source, source and found._rows[places])
+
+
+def lines_of(found: Neighbors, starts: Sequence[int]) -> list[Neighbors]:
+    """Cut a flat result at these places, the last of which is its end."""
+    (ids, distances), metric, source, rows = found, found._metric, found._source, found._rows
+    return [Neighbors(ids[a:b], distances[a:b], metric, source, source and rows[a:b]) for a, b in pairwise(starts)]

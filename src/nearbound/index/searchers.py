@@ -99,7 +99,7 @@ class Searcher:
             pending = pending[full]
         if len(pending):
             rest = queries[pending] if parts else queries
-            found = Matches(*_matches(self._best(exact, len(rest), 0, threads), rest, radius, threads))
+            found = Matches(*batches.matches(self._best(exact, len(rest), 0, threads), rest, radius, threads))
             self.values.require_unbroken()
             if not parts:
                 return found
@@ -304,8 +304,3 @@ def restricted(whole: Searcher, allowed: np.ndarray) -> Any:
     return (
         shown() if hidden > _MOST_HIDDEN * len(allowed) else MostRows(whole, allowed.take, hidden, rescue=cache(shown))
     )
-
-
-def _matches(*arguments: Any) -> tuple:
-    lines = batches.within(*arguments)
-    return np.cumsum([0, *(len(rows) for rows, _ in lines)]), *map(np.concatenate, zip(*lines, strict=True))

@@ -182,13 +182,6 @@ class Snapshot:
             return Neighbors(ids, distances, self.settings.metric, self, rows.copy() if ids is rows else rows)
         return Neighbors(ids, distances, self.settings.metric)
 
-    def neighbors_within(self, found: Matches) -> list[Neighbors]:
-        ids, distances, metric = self.ids_at(found.rows), found.distances, self.settings.metric
-        if not self.has_metadata:
-            return [Neighbors(ids[line], distances[line], metric) for line in found.lines()]
-        rows = found.rows.copy()  # which the ids may be
-        return [Neighbors(ids[line], distances[line], metric, self, rows[line]) for line in found.lines()]
-
     def _each(self, rows: np.ndarray) -> Iterator[tuple[Segment, np.ndarray, np.ndarray]]:
         """Each segment, with which of the rows it holds and its own numbers for them."""
         for first, segment in zip(self.firsts, self.segments, strict=False):
@@ -280,15 +273,6 @@ class Snapshot:
         if len(rows) and rows[rows.argmin()] < 0:  # on few values, `min` takes several times as long
             raise missing_ids(ids[rows < 0])
         return rows
-
-    @lazy
-    def fits_columns(self) -> Callable[[Any], bool]:
-        """Tells whether a row's metadata is a dict that the columns are sure to hold as they are."""
-        if not self.has_metadata:
-            return lambda record: type(record) is dict and not record
-        from nearbound.index.metadata import record_test
-
-        return record_test(self.blank_metadata().schema)
 
     def matching(self, where: Any, key: Any = None) -> list[tuple[np.ndarray, Any]]:
         """Each segment's mask and searcher for a filter. Reading one can use up an iterator, so pass on its `key`."""

@@ -17,6 +17,7 @@ try:
 except ImportError as error:
     raise ImportError('This needs the "langchain" extra. In a clone, run: pip install ".[langchain]"') from error
 
+from nearbound.index.ids import MissingId
 from nearbound.index.index import Index, state_of
 from nearbound.index.neighbors import Neighbors
 from nearbound.integrations.langchain_filters import alternatives, cells, is_empty
@@ -29,6 +30,20 @@ def _plain(value: Any) -> Any:
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
     raise TypeError(f"A document's metadata must hold only what JSON can, but holds {value!r}.")
+
+
+_to_json = json.JSONEncoder(default=_plain).encode
+
+
+def _record(text: str, metadata: dict | None) -> dict[str, Any]:
+    """A document's row: its metadata as JSON, to give back, and in typed columns, to filter on."""
+    if not metadata:
+        return {"text": text, "metadata": "{}"}
+    return {"text": text, "metadata": (written := _to_json(metadata)), **cells(json.loads(written))}
+
+
+def _names(ids: Iterable[str]) -> list[str]:
+    return [ids] if isinstance(ids, str) else list(dict.fromkeys(map(str, ids)))
 
 
 def _documents(ids: Iterable[str], table: Any) -> list[Document]:
@@ -79,15 +94,11 @@ class NearboundVectorStore(VectorStore):
             raise ValueError(f"There are {len(texts)} texts, {len(metadatas)} metadatas and {len(ids)} ids.")
         names = [str(uuid.uuid4() if id in (None, "") else id) for id in ids]
         last = list({name: place for place, name in enumerate(names)}.values())  # of an id given twice, the later wins
-        written = [json.dumps(metadatas[n] or {}, default=_plain) for n in last]
-        rows = [cells(json.loads(metadata)) for metadata in written]
-        if not rows:
-            return []
-        typed = {column: [row.get(column, []) for row in rows] for column in set().union(*rows)}
-        texts = [texts[n] for n in last]
-        vectors = self.embedding.embed_documents(texts)
-        with self._lock:
-            self.index.upsert(vectors, [names[n] for n in last], {"text": texts, "metadata": written, **typed})
+        records = [_record(texts[n], metadatas[n]) for n in last]
+        if records:
+            vectors = self.embedding.embed_documents([texts[n] for n in last])
+            with self._lock:
+                self.index.upsert(vectors, [names[n] for n in last], records)
         return names
 
     def _columns(self) -> set[str]:
@@ -99,23 +110,26 @@ class NearboundVectorStore(VectorStore):
         options = alternatives({} if filter is None else filter, columns)
         return {"only": []} if not options else {"where": options} if all(options) else {}
 
-    def _known(self, ids: Iterable[str]) -> list[str]:
-        return [id for id in dict.fromkeys([ids] if isinstance(ids, str) else map(str, ids)) if id in self.index]
-
     def delete(self, ids: list[str] | None = None, filter: dict | None = None, **_: Any) -> bool:
         """Delete the documents with these ids, or that match a filter, or both. Unknown ids are ignored."""
+        if ids is None and is_empty(filter or {}):
+            raise ValueError("delete needs ids or a filter. To delete everything, pass store.index.ids.")
         with self._lock:
-            where = self._where(filter, self._columns())
-            if ids is None and is_empty(filter or {}):
-                raise ValueError("delete needs ids or a filter. To delete everything, pass store.index.ids.")
-            if "only" not in where:
-                self.index.remove(self._known(ids) if ids is not None else None if where else self.index.ids, **where)
+            where = {} if filter is None else self._where(filter, self._columns())
+            if "only" in where:
+                return True
+            names = _names(ids) if ids is not None else None if where else self.index.ids
+            try:
+                self.index.remove(names, **where)
+            except MissingId:
+                self.index.remove([name for name in names if name in self.index], **where)
         return True
 
     def get_by_ids(self, ids: Sequence[str], /) -> list[Document]:
-        with self._lock:
-            known = self._known(ids)
-            return _documents(known, self.index.get(known).metadata) if known else []
+        state, names = state_of(self.index), _names(ids)
+        rows = state.find(np.array(names, object))
+        known = [name for name, row in zip(names, rows.tolist(), strict=True) if row >= 0]
+        return _documents(known, state.metadata_at(rows[rows >= 0])) if known else []
 
     def _search(self, embedding: Any, k: int, filter: dict | None, recall: float | None = None) -> Neighbors:
         """$ne passes all while no document has its key, so search again if another thread has brought a new key."""

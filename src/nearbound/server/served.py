@@ -1,6 +1,6 @@
 """What each kind of saved object can be asked, and how a batch of queries is put to it."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any, ClassVar
 
@@ -115,11 +115,16 @@ def _sparse_rows(vectors: list[Sparse], dim: int) -> Any:
     return csr_array((values, indices, np.cumsum([0, *(len(v.values) for v in vectors)])), (len(vectors), dim))
 
 
+def _each(search: Callable, queries: list[Any], options: dict[str, Any]) -> list[Neighbors]:
+    """A lone query has a quicker way to the same answer."""
+    return [search(queries[0], **options)] if len(queries) == 1 else search(queries, **options)
+
+
 class _Documents(Served):
     forms = ("text", "id")
 
     def by_text(self, texts: list[str], options: dict[str, Any]) -> list[Neighbors]:
-        return self.saved.search(texts, **options)
+        return _each(self.saved.search, texts, options)
 
     def by_id(self, ids: list[Any], options: dict[str, Any]) -> list[Neighbors]:
         return self.saved.similar(ids, **options)
@@ -142,7 +147,7 @@ class _Recommendations(Served):
         return queries, any(weighted)
 
     def by_user(self, users: list[Any], options: dict[str, Any]) -> list[Neighbors]:
-        return self.saved.recommend(users, **options)
+        return _each(self.saved.recommend, users, options)
 
     def by_history(self, histories: list[list[Any]], options: dict[str, Any]) -> list[Neighbors]:
         if not any(isinstance(history[0], tuple) for history in histories if history):
