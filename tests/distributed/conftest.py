@@ -11,6 +11,7 @@ def ray_settings():
     with short as folder, pytest.MonkeyPatch.context() as patch:
         patch.setenv("RAY_AUTH_TOKEN", os.urandom(32).hex())
         patch.setenv("RAY_TMPDIR", folder)
+        patch.setenv("RAY_worker_niceness", "0")  # at Ray's usual 15, its workers starve beside other tests
         patch.delenv("RAY_ADDRESS", raising=False)
         yield
 

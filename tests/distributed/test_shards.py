@@ -80,13 +80,14 @@ def node_of(actor):
     ],
 )
 def test_searches_equal_those_of_one_index(sharded, whole, options):
-    for k in (1, 10, 200, 1000):
-        assert_same(sharded.search(QUERIES, k, **options), whole.search(QUERIES, k, **options))
-    for queries in (QUERIES[0], QUERIES[:0]):
-        assert_same(sharded.search(queries, **options), whole.search(queries, **options))
-    for ids in (None, IDS[150], IDS[1:4], []):
-        assert_same(sharded.similar(ids, 5, **options), whole.similar(ids, 5, **options))
-    for ours, theirs in zip(sharded.within(QUERIES, 1, **options), whole.within(QUERIES, 1, **options), strict=True):
+    def answers(index):
+        yield from (index.search(QUERIES, k, **options) for k in (1, 10, 200, 1000))
+        yield from (index.search(queries, **options) for queries in (QUERIES[0], QUERIES[:0]))
+        yield from (index.similar(ids, 5, **options) for ids in (None, IDS[150], IDS[1:4], []))
+        yield from index.within(QUERIES, 1, **options)
+
+    expected = list(answers(whole))  # first, or both actors would compile the same kernels at once
+    for ours, theirs in zip(answers(sharded), expected, strict=True):
         assert_same(ours, theirs)
 
 
