@@ -8,7 +8,7 @@ from oracle import Truth, assert_identical
 from samples import embeddings
 
 import nearbound
-from nearbound.methods import planner
+from nearbound.methods import batches, planner
 
 
 @pytest.fixture
@@ -80,6 +80,29 @@ def test_single_rows_are_joined_only_once_searches_have_paid_for_it(fits):
     assert len(index._state.segments) > 1
     index.search(np.tile(rows, (2, 1)))
     assert len(index._state.segments) == 1 and fits == [6000]
+
+
+def test_small_batches_keep_their_answers_and_errors_when_they_go_one_by_one(monkeypatch):
+    rows, queries = embeddings(3000, 24), embeddings(3, 24, seed=1)
+    index = nearbound.Index(rows)
+    for _ in range(12):
+        Truth(queries, rows, "cosine").check_nearest(index.search(queries), 10)
+    with pytest.raises(ValueError, match="Row 2 of queries has nan"):
+        index.search(queries * [[1], [1], [np.nan]])
+    expected = nearbound.search(queries, rows)
+    monkeypatch.delattr(batches, "nearest")
+    assert_identical(index.search(queries), expected)
+
+
+def test_a_lone_query_after_a_change_keeps_its_prepared_call(monkeypatch):
+    rows = embeddings(3002, 24)
+    index = nearbound.Index(rows[:3000])
+    for row in rows[:2]:
+        index.search(row)
+    monkeypatch.delattr(batches, "nearest")
+    for number in (3000, 3001):
+        index.add(rows[number])
+        assert index.search(rows[number]).ids[0] == number
 
 
 def test_a_named_method_keeps_its_answers_however_often_it_is_searched():

@@ -15,7 +15,7 @@ from nearbound.index.ids import as_ids, is_one_id
 from nearbound.index.journal import Journal
 from nearbound.index.matches import checked_radius
 from nearbound.index.neighbors import Items, Neighbors, lines_of
-from nearbound.index.similar import drop_own, similar_rows  # noqa: F401
+from nearbound.index.similar import similar_rows
 from nearbound.index.snapshot import Settings, Snapshot
 from nearbound.index.upkeep import Upkeep
 from nearbound.index.vectors import checked_recall, storage_type, whole_number
@@ -157,7 +157,7 @@ class Index(Saved):
         found = None
         if k and (type(given) is np.ndarray or state.is_sparse) and (threads is None or type(threads) is int):
             if given.shape not in state.lone_shapes:
-                found = view.few(given, k, threads)
+                found = view.few(given, k, recall, threads)
             elif found := view.one(given, k, recall, threads):
                 return state.neighbors(*found) if given.ndim == 1 else state.neighbors(found[0][None], found[1][None])
         if not found:

@@ -23,6 +23,7 @@ from nearbound.stores.values import Values
 Guard = Callable[[str], None]  # raises if the named part of a mapped file is damaged
 _CALL_OVERHEAD = 6e4  # work in Python for a search that has no prepared call
 _MOST_PREPARED = 32  # combinations of k, recall and threads
+_MOST_ONE_BY_ONE, _SMALL_BATCHES_BEFORE_PREPARING = 8, 8
 _MOST_HIDDEN = 0.13  # the share of rows up to which it is cheaper to find them and drop them
 _steady = ContextVar("steady", default=False)
 is_steady = _steady.get
@@ -58,7 +59,7 @@ class Searcher:
         self.planner, self.guard, self.values = planner, guard, planner.exact.values
         self.count = planner.exact.count
         self.is_plain = type(planner.exact) is PlainScan and not planner.approximate
-        self._asked_before, self._patience = False, patience
+        self._asked_before, self._patience, self._small_batches = False, patience, 0
         self._tree = None if planner.forced or planner.exact.values.dim > MOST_DIMENSIONS else TreeOption(planner.exact)
         self._idle: dict[tuple, list[Callable]] = {}
 
@@ -106,11 +107,31 @@ class Searcher:
             parts.append((pending[found.owners()], found.rows, found.distances))
         return Matches.gathered(len(queries), parts)
 
-    def few(self, queries: np.ndarray, k: int, threads: int | None) -> Found | None:
-        """One kernel call that also checks the queries. A segment that may get a tree must count its searches."""
-        if not self.is_plain or queries.ndim != 2 or not queries.dtype.isnative or queries.itemsize > 8:
+    def few(self, queries: Any, k: int, recall: float, threads: int | None) -> Found | None:
+        """The quick ways for a small batch of unchecked queries. None means that it must take the usual way."""
+        if type(queries) is not np.ndarray or queries.shape[1:] != (self.values.dim,):
             return None
-        if self._tree and self._tree.may_come(k):
+        if self.is_plain and (found := self._at_once(queries, k, threads)):
+            return found
+        if not 0 < (count := len(queries)) <= _MOST_ONE_BY_ONE:
+            return None
+        self._small_batches += 1
+        if self._small_batches < _SMALL_BATCHES_BEFORE_PREPARING:
+            return None
+        method = self.planner.choose(k, recall, 1)
+        # A batch shares what it reads, and can use more threads.
+        if count * (method.time_for(1) - method.time_for(count) / 2) > 2 * _CALL_OVERHEAD:
+            return None
+        rows, distances = np.empty((count, k), np.int64), np.empty((count, k))
+        for number, query in enumerate(queries):
+            if not (found := self.one(query, k, recall, threads)):
+                return None
+            rows[number], distances[number] = found
+        return rows, distances
+
+    def _at_once(self, queries: np.ndarray, k: int, threads: int | None) -> Found | None:
+        """One kernel call that also checks the queries. A segment that may get a tree must count its searches."""
+        if not queries.dtype.isnative or queries.itemsize > 8 or (self._tree and self._tree.may_come(k)):
             return None
         if threads is not None:
             thread_count(threads)
@@ -124,7 +145,7 @@ class Searcher:
         except (KeyError, IndexError):
             self._patience -= 1
             if self._patience >= 0 or (made := self._prepare(k, recall, threads)) is None:
-                found = self.few(query.reshape(1, -1), k, threads) if self.is_plain else None
+                found = self._at_once(query.reshape(1, -1), k, threads) if self.is_plain else None
                 return found and (found[0][0], found[1][0])
             if len(self._idle) >= _MOST_PREPARED:
                 self._idle = {}
@@ -200,7 +221,7 @@ class MostRows:
         found = self._whole.within(queries, radius, recall, threads)
         return found.keeping(self._shown(found.rows))
 
-    def few(self, queries: np.ndarray, k: int, threads: int | None) -> None:
+    def few(self, queries: Any, k: int, recall: float, threads: int | None) -> None:
         return None
 
     def one(self, query: np.ndarray, k: int, recall: float, threads: int | None) -> Found | None:
@@ -282,7 +303,7 @@ class SomeRows:
     def within(self, queries: Values, radius: float, recall: float, threads: int) -> Matches:
         return self._ready(len(queries), min(10, self.count), recall, threads).within(queries, radius, recall, threads)
 
-    def few(self, queries: np.ndarray, k: int, threads: int | None) -> None:
+    def few(self, queries: Any, k: int, recall: float, threads: int | None) -> None:
         return None
 
     def one(self, query: np.ndarray, k: int, recall: float, threads: int | None) -> Found | None:

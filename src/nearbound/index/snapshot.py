@@ -83,10 +83,9 @@ class View:
                 best = merged([(0, *best), (first, *found)], k)
         return best
 
-    def few(self, queries: np.ndarray, k: int, threads: int | None) -> Found | None:
-        """The quick way for a small batch of unchecked queries. None means that they must take the usual way."""
+    def few(self, queries: Any, k: int, recall: float, threads: int | None) -> Found | None:
         first, part = self.parts[0]
-        return part.few(queries, k, threads) if len(self.parts) == 1 and not first else None
+        return part.few(queries, k, recall, threads) if len(self.parts) == 1 and not first else None
 
     def within(self, queries: Values, radius: float, recall: float, threads: int) -> Matches:
         found = [(first, part.within(queries, radius, recall, threads)) for first, part in self.parts]
