@@ -47,6 +47,8 @@ def _solve(lists: Lists, others: np.ndarray, gram: np.ndarray, steps: int, solve
     """The strengths in `lists` are extra confidences."""
     system = Equations(parts_of(others), gram, *map(frozen, (others, lists.starts, lists.items, lists.strengths)))
     width = len(gram)
+    if len(lists) == 1:
+        return solve_rows(system, 0, 1, steps, solved)
     work = (lists.starts + np.arange(len(lists.starts)) * width) * (width * min(steps, 16))
     cuts = [0, *(np.flatnonzero(np.diff(work[:-1] // _WORK_IN_A_JOB)) + 1).tolist(), len(lists)]
     run_jobs(lambda job: solve_rows(system, cuts[job], cuts[job + 1], steps, solved), len(cuts) - 1, threads)

@@ -107,9 +107,10 @@ class Model:
 
     def tastes_of(self, likes: Lists) -> np.ndarray:
         """What to search `scoring` with, for users outside the log."""
-        tastes = self.tastes.of(likes)
-        tastes = with_ones(tastes) if len(self.average) > tastes.shape[1] else np.ascontiguousarray(tastes)
-        tastes[likes.lengths == 0] = self.average
+        tastes = np.ones((len(likes), len(self.average)), np.float32)  # a last 1 meets each item's popularity
+        tastes[:, : self.settings.factors] = self.tastes.of(likes)
+        if not likes.lengths.all():
+            tastes[likes.lengths == 0] = self.average
         return tastes
 
     def find(self, role: str, ids: np.ndarray) -> np.ndarray:
@@ -137,6 +138,15 @@ class Model:
             if row < len(ids) and ids[row] == id:
                 return row
         return int(self.require(role, id)[0])
+
+    def plain_likes(self, history: Any) -> Lists | None:
+        """What `read` gives for a list of distinct, known items, at a tenth of its cost. None for any other history."""
+        if type(history) is not list or not history or type(history[0]) not in (int, str):
+            return None
+        rows = np.sort(self.find("item", as_ids(history, "history"))).astype(np.int32)
+        if rows[0] < 0 or len(set(rows.tolist())) < len(rows):
+            return None
+        return Lists(np.array([0, len(rows)]), rows, np.ones(len(rows), np.float32), len(self.items))
 
     def read(self, owners: np.ndarray, count: int, items: Coded, weights: Any, times: Any = None) -> Lists:
         """Rows outside the log, for `count` users, as lists. Unknown items get rows past the model's."""

@@ -5,18 +5,20 @@ too thin depends on how distinct the tastes are, which no count shows.
 """
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
-from nearbound.index.index import Index
-from nearbound.recommend.evaluation import recall_and_ndcg
 from nearbound.recommend.interactions import Lists
-from nearbound.recommend.ranking import Allowed, Ranker
 from nearbound.recommend.settings import Learned
+from nearbound.runtime.jit import kernel
+from nearbound.runtime.threads import checkpoint, run_slices
+from nearbound.transforms.maps.affine import Affine
 
 _FEWEST_LIKES = 1000  # a trial on fewer would show nothing
 _MANY_LIKES, _DENSE = 200_000, 10  # in all, and for each user and item; such a log is not worth training twice
 _HELD_SHARE, _MOST_USERS, _DEPTH = 0.2, 5000, 20
+_USERS_AT_ONCE, _ITEMS_AT_ONCE = 192, 1024
 
 
 def with_ones(tastes: np.ndarray) -> np.ndarray:
@@ -36,6 +38,51 @@ def _held_out(likes: Lists, random: np.random.Generator) -> np.ndarray:
     return held & (rest.popularity > 0)[likes.items] & (rest.lengths > 0)[owners]
 
 
+@kernel
+def _count_better(scores: Any, first: int, popularity: Any, seen: Any, wanted: Any, targets: Any, ranks: Any) -> None:
+    """Add to each wanted item's rank, under each weight, the unseen items from `first` on that come before it."""
+    (weights, logs), width = popularity, scores.shape[1]
+    for user in range(len(scores)):
+        line, others = scores[user], logs[first:]
+        for item in seen[1][seen[0][user] : seen[0][user + 1]]:
+            if 0 <= item - first < width:
+                line[item - first] = np.nan
+        for entry in range(wanted[0][user], wanted[0][user + 1]):
+            own, log, target = np.int32(wanted[1][entry] - first), logs[wanted[1][entry]], targets[entry]
+            for n in range(len(weights)):
+                weight, better = weights[n], np.int32(0)
+                for item in range(width if ranks[entry, n] < _DEPTH else 0):
+                    # As a difference, so that a heavy weight does not round the tastes away among equals.
+                    score, place = line[item] + weight * (others[item] - log), np.int32(item)
+                    better = np.int32(better + ((score > target) & (place > own) | (score >= target) & (place < own)))
+                ranks[entry, n] += better
+
+
+def _ranks(
+    tastes: np.ndarray, items: np.ndarray, logs: np.ndarray, weights: Any, seen: Lists, wanted: Lists, threads: int
+) -> np.ndarray:
+    """(wanted entries, weights): how many unseen items come first, though counting stops soon after _DEPTH.
+
+    One pass over the products serves all weights, where a search would take a pass for each.
+    """
+    popularity = np.array(weights, np.float32), logs.astype(np.float32)
+    targets = np.einsum("ij,ij->i", tastes[wanted.owners], items[wanted.items])
+    ranks, blocks = np.zeros((len(targets), len(weights)), np.int64), {}
+    for first in range(0, len(items), _ITEMS_AT_ONCE):
+        part = items[first : first + _ITEMS_AT_ONCE]
+        blocks[first] = Affine(part.T, np.zeros(part.shape[1]), np.zeros(len(part), np.float32))
+
+    def count(users: slice) -> None:
+        lists = [(side.starts[users.start : users.stop + 1], side.items) for side in (seen, wanted)]
+        for first, block in blocks.items():
+            checkpoint()
+            block.fill(tastes[users], scores := np.empty((users.stop - users.start, block.shape[1]), np.float32))
+            _count_better(scores, first, popularity, *lists, targets, ranks)
+
+    run_slices(count, len(tastes), _USERS_AT_ONCE, threads)
+    return ranks
+
+
 def best_weight(
     weights: Sequence[float], likes: Lists, learn: Callable[[np.ndarray], Learned], seed: int, threads: int
 ) -> float:
@@ -47,15 +94,12 @@ def best_weight(
     if not held.any():
         return weights[0]
     learned, rest, wanted = learn(~held), likes.where(~held), likes.where(held)
-    ranker = Ranker(Index(with_popularity(learned.scoring, rest, 1), "dot", threads=threads))
     users = np.flatnonzero(wanted.lengths)
-    tastes, seen, wanted = with_ones(learned.users[users]), rest.take(users), wanted.take(users)
-
-    def ndcg(weight: float) -> np.ndarray:
-        tastes[:, -1] = weight
-        return recall_and_ndcg(ranker.best(tastes, seen, _DEPTH, Allowed(), threads), wanted, _DEPTH)[1]
-
+    seen, wanted = rest.take(users), wanted.take(users)
+    ranks = _ranks(learned.users[users], learned.scoring, np.log(rest.popularity), weights, seen, wanted, threads)
+    discounts = np.append(1 / np.log2(2 + np.arange(_DEPTH)), 0)
+    ideal = discounts.cumsum()[np.minimum(wanted.lengths, _DEPTH) - 1]
+    scores = np.add.reduceat(discounts[ranks.clip(max=_DEPTH).T], wanted.starts[:-1], axis=1) / ideal  # NDCG
     # The last weight stands for most-popular. A lighter one counts for its gain over that, less a standard error.
-    scores = np.array([ndcg(weight) for weight in weights])
     gains = scores - scores[-1]
     return weights[int(np.argmax(gains.mean(axis=1) - gains.std(axis=1) / np.sqrt(len(users))))]

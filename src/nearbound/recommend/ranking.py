@@ -16,15 +16,17 @@ from nearbound.index.similar import drop_own
 from nearbound.index.snapshot import Snapshot
 from nearbound.index.vectors import whole_number
 from nearbound.methods.batches import Found, prepare_one, require_room
+from nearbound.methods.plain import PlainScan
 from nearbound.methods.scan import Scan
 from nearbound.recommend.interactions import Lists
-from nearbound.recommend.kernels.unseen import mark_hidden, scan_unhidden
+from nearbound.recommend.kernels.unseen import keep_unhidden, mark_hidden, scan_unhidden
 from nearbound.runtime.jit import frozen
+from nearbound.runtime.progress import reporting
 from nearbound.runtime.threads import run_slices
 from nearbound.stores.values import Values
 
 _MASKS_AT_ONCE = 2**20
-_FOUND_AT_ONCE = 2**22
+_SCORES_AT_ONCE = 2**16
 _MOST_PREPARED = 16  # values of k
 
 
@@ -57,20 +59,23 @@ class Alike:
         self._whole = self._state.segments[0].whole
         self._searcher = self._whole if preferred is None else restricted(self._whole, preferred)
 
+    @lazy
+    def _vectors(self) -> np.ndarray:
+        return self._state.segments[0].values[:].array
+
     def similar(self, rows: np.ndarray | int, k: int, allowed: Allowed, threads: int) -> Neighbors:
         state, k, searcher = self._state, whole_number(k, "k", 1), self._searcher
         if not allowed.is_all():
             allowed = Allowed(*(list(given) if isinstance(given, Iterator) else given for given in allowed))
             searcher = self._preferred is not None and restricted(self._whole, allowed.mask(state) & self._preferred)
-        own, line = (np.array([rows]), 0) if isinstance(rows, int) else (rows, slice(None))
-        if not searcher or searcher.count <= k or (self._preferred is None and len(own) > 1):
-            return self._index.similar(state.ids_at(own)[line], k, *allowed)
-        queries = state.values_at(own)
-        if line == 0 and (found := searcher.one(queries.array[0], k + 1, 1.0, threads)):
-            others = np.flatnonzero(found[0] != rows)[:k]
+        alone, is_enough = isinstance(rows, int), searcher and searcher.count > k
+        if alone and is_enough and (found := searcher.one(self._vectors[rows], k + 1, 1.0, threads)):
+            others = slice(1, None) if found[0][0] == rows else np.flatnonzero(found[0] != rows)[:k]
             return state.neighbors(found[0][others], found[1][others])
-        nearest, distances = searcher.nearest(queries, k + 1, 1.0, threads)
-        nearest, distances = drop_own(nearest, distances, own, k)
+        own, line = (np.array([rows]), 0) if alone else (rows, slice(None))
+        if not is_enough or self._preferred is None:
+            return self._index.similar(state.ids_at(own)[line], k, *allowed)
+        nearest, distances = drop_own(*searcher.nearest(state.values_at(own), k + 1, 1.0, threads), own, k)
         return state.neighbors(nearest[line], distances[line])
 
 
@@ -142,11 +147,11 @@ class Ranker:
         found = Nearest(
             np.zeros((len(tastes), k)), np.zeros((len(tastes), k), np.int64), np.zeros(len(tastes), np.int64)
         )
+        mask = allowed.mask(self.state)
         if self._scan and self._scan.prunes(k):
-            mask = allowed.mask(self.state)
             self._scan_batches(self._scan if mask is None else self._scan.only(mask), tastes, seen, found, threads)
         else:
-            self._search_wider(self.state.view(*allowed), tastes, seen, found, threads)
+            self._measure_batches(mask, tastes, seen, found, threads)
         return found
 
     def _scan_batches(self, scan: Scan, tastes: np.ndarray, seen: Lists, found: Nearest, threads: int) -> None:
@@ -163,19 +168,21 @@ class Ranker:
         run_slices(search, len(tastes), size, threads, "Recommending")
         scan.values.require_unbroken()
 
-    @staticmethod
-    def _search_wider(view: Any, tastes: np.ndarray, seen: Lists, found: Nearest, threads: int) -> None:
-        """Where codes do not pay, find as many more as the user has seen, and drop those."""
-        widths = np.minimum(view.count, 2 ** np.ceil(np.log2(found.k + seen.lengths)).astype(np.int64))
-        for wide in np.unique(widths[widths > 0]).tolist():
-            alike = np.flatnonzero(widths == wide)
-            for users in np.array_split(alike, min(len(alike), 1 + len(alike) * wide // _FOUND_AT_ONCE)):
-                rows, distances = view.nearest(Values(tastes[users]), wide, 1.0, threads)
-                hidden = seen.take(users).holds(np.arange(len(users))[:, None], rows)
-                first = np.argsort(hidden, axis=1, kind="stable")[:, : found.k]
-                found.rows[users, :wide] = np.take_along_axis(rows, first, 1)
-                found.distances[users, :wide] = np.take_along_axis(distances, first, 1)
-                found.counts[users] = np.minimum(found.k, wide - hidden.sum(axis=1))
+    def _measure_batches(self, mask: Any, tastes: np.ndarray, seen: Lists, found: Nearest, threads: int) -> None:
+        """Where codes do not pay."""
+        plain = PlainScan(self.state.segments[0].values, self.state.settings.metric)
+        numbers, starts, items = plain.row_numbers(), frozen(seen.starts), frozen(seen.items)
+
+        def search(batch: slice) -> None:
+            with reporting(None):
+                distances = plain.matrix(Values(np.ascontiguousarray(tastes[batch])), 1)
+            if mask is not None:
+                distances[:, ~mask] = np.nan
+            collector = Nearest(*(array[batch] for array in found))
+            keep_unhidden(distances, numbers, starts[batch.start : batch.stop + 1], items, collector)
+
+        run_slices(search, len(tastes), max(8, _SCORES_AT_ONCE // plain.count), threads, "Recommending")
+        plain.values.require_unbroken()
 
     def listed(self, found: Nearest) -> list[Neighbors]:
         state = self.state

@@ -145,6 +145,8 @@ class Recommender(Saved):
             _, tastes, seen = _known(model, user)
         elif user is not None:
             raise ValueError("Give a user or a history, not both.")
+        elif weights is None and (likes := model.plain_likes(history)):
+            return model.ranker.one(model.tastes_of(likes)[0], likes.items, k, allowed, threads)
         else:
             tastes, seen, alone = _newcomers(model, history, weights)
             if alone:

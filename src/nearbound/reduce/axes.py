@@ -195,10 +195,14 @@ class _Axes(Transformer):
 
     def inverse_transform(self, X: Any) -> np.ndarray:
         """The rows in the original space that these reduced rows stand for."""
-        check_is_fitted(self)
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
         if (reduced := np.asarray(X)).shape[-1:] != (self.n_components_,):
             raise ValueError(f"X has shape {reduced.shape}, but reduced rows have {self.n_components_} columns.")
-        return ((reduced * self._scales()) @ self.components_ + self.mean_).astype(self.map_.dtype)
+        back = linear_map(np.empty(0, self.map_.dtype), (self.components_.T * self._scales()).T, bias=self.mean_)
+        return back.apply(reduced.reshape(-1, self.n_components_), self._workers).reshape(
+            *reduced.shape[:-1], len(self.mean_)
+        )
 
     def truncated(self, n_components: int) -> Self:
         """A fitted copy with only the first axes, without fitting again."""

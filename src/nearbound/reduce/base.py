@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from importlib import import_module
 from numbers import Integral
@@ -53,10 +53,9 @@ def _pools() -> ThreadpoolController:
 
 
 @contextmanager
-def small_algebra(rows: int, dim: int) -> Iterator[None]:
-    """Hold BLAS to one thread for a narrow matrix. More gain nothing, and then spin on the cores that others need."""
+def _one_blas_thread(wanted: bool) -> Iterator[None]:
     # The limit is the whole process's, so two threads that overlapped would restore each other's.
-    if rows * dim > 2**12 and dim <= 1024 and _limiting.acquire(blocking=False):
+    if wanted and _limiting.acquire(blocking=False):
         try:
             with _pools().limit(limits=1, user_api="blas"):
                 yield
@@ -66,10 +65,19 @@ def small_algebra(rows: int, dim: int) -> Iterator[None]:
         yield
 
 
+def small_algebra(rows: int, dim: int) -> AbstractContextManager:
+    """Hold BLAS to one thread for a narrow matrix. More gain nothing, and then spin on the cores that others need."""
+    return _one_blas_thread(rows * dim > 2**12 and dim <= 1024)
+
+
+def mixed_algebra(values: int) -> AbstractContextManager:
+    """The same while NumPy's and SciPy's own BLAS take turns on so many dense values, as each spins after its turn."""
+    return _one_blas_thread(2**12 < values < 2**24)
+
+
 def sparse_algebra(rows: Any, count: int) -> AbstractContextManager:
-    """The same while sparse rows are factored: NumPy's and SciPy's own BLAS would spin against each other."""
-    is_small = is_sparse(rows) and max(rows.shape) * count < 2**24
-    return small_algebra(max(rows.shape), count) if is_small else nullcontext()
+    """The same while sparse rows are factored."""
+    return mixed_algebra(max(rows.shape) * count * is_sparse(rows))
 
 
 def one_of(value: Any, name: str, choices: tuple[str, ...]) -> str:

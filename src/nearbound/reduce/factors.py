@@ -43,13 +43,14 @@ class NMF(_NonNegative):
         self.random_state, self.threads = random_state, threads
 
     def _fit(self, X: Any, y: Any) -> Map:
-        from sklearn import decomposition
+        from sklearn.decomposition import non_negative_factorization  # the class would also measure its error
 
         rows, count = self._amounts(X), self._count(X.shape, by_rows=True)
-        model = decomposition.NMF(count, max_iter=self.max_iter, random_state=self._seed())
         with sparse_algebra(X, count):
-            model.fit(rows)
-        parts, self.n_iter_ = model.components_.astype(np.float64), model.n_iter_
+            _, parts, self.n_iter_ = non_negative_factorization(
+                rows, n_components=count, max_iter=self.max_iter, random_state=self._seed()
+            )
+        parts = parts.astype(np.float64)
         return Mixture(linear_map(X, parts.T), parts @ parts.T)
 
     def _most_components(self, X: Any) -> int:

@@ -7,7 +7,7 @@ import numpy as np
 
 from nearbound.index.centres import Centres
 from nearbound.index.vectors import whole_number
-from nearbound.reduce.base import Transformer, linear_map, one_of
+from nearbound.reduce.base import Transformer, linear_map, mixed_algebra, one_of
 from nearbound.reduce.labels import as_target
 from nearbound.runtime.jit import frozen
 from nearbound.transforms.maps.affine import Activated
@@ -110,7 +110,8 @@ class Classes(Transformer):
 
         one_of(self.output, "output", ("probabilities", "one_hot"))
         labels, (rows, centre, scales) = as_target(y, X.shape[0], "Classes", classes=True), standardised(X)
-        model = LogisticRegression(C=self.C, max_iter=self.max_iter).fit(rows, labels.values)
+        with mixed_algebra(max(X.shape) * (labels.values.max() if is_sparse(X) else min(X.shape))):
+            model = LogisticRegression(C=self.C, max_iter=self.max_iter).fit(rows, labels.values)
         weights, bias = model.coef_.T / scales[:, None], model.intercept_
         if len(bias) == 1:  # of two classes, the first scores 0
             weights, bias = np.pad(weights, ((0, 0), (1, 0))), np.pad(bias, (1, 0))

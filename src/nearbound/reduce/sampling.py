@@ -18,6 +18,10 @@ Parts = Callable[[], Iterable[Any]]  # gives the rows from the start, a matrix a
 Weighted = tuple[np.ndarray, np.ndarray]  # row numbers and their weights
 
 
+def _picked(rows: Any, picks: np.ndarray) -> Any:
+    return rows.take(picks, 0) if type(rows) is np.ndarray else _safe_indexing(rows, picks)
+
+
 class Sampler(Reducer):
     """A reducer that chooses rows. As in imbalanced-learn it has `fit_resample`, since `transform` cannot drop labels.
 
@@ -50,15 +54,13 @@ class Sampler(Reducer):
         self.rows_, self.weights_ = chosen[order], weights[order]
         return self
 
-    _choose_among = fit_parts
-
     def fit_resample(self, X: Any, y: Any = None) -> tuple[Any, Any]:
         """The chosen rows, and their labels or None."""
         self.fit(X, y)
         if y is not None and len(y) != (total := X.shape[0] if is_sparse(X) else len(X)):
             raise ValueError(f"There are {total:,} rows but {len(y):,} labels.")
-        kept = X.tocsr()[self.rows_] if is_sparse(X) else _safe_indexing(X, self.rows_)
-        return kept, None if y is None else _safe_indexing(y, self.rows_)
+        kept = X.tocsr()[self.rows_] if is_sparse(X) else _picked(X, self.rows_)
+        return kept, None if y is None else _picked(y, self.rows_)
 
 
 def _inclusion(shares: np.ndarray, count: int, most: Any) -> np.ndarray:

@@ -11,15 +11,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearbound.methods.inverted.keys import GROUP, SHORTEST, TILE, Rule, Sizes, lifted
-from nearbound.runtime.jit import aligned_zeros, frozen, kernel
-from nearbound.runtime.lanes import Code, Pointer, Value, emitted
-from nearbound.runtime.threads import run_jobs, run_slices
+from nearbound.runtime.jit import aligned_zeros, frozen, inner, kernel
+from nearbound.runtime.lanes import prefetch
+from nearbound.runtime.progress import report
+from nearbound.runtime.threads import checkpoint, run_jobs, run_slices
 from nearbound.stores.sparse.lookup import number_of, slot_of
 from nearbound.stores.sparse.values import SparseValues, parts_of, starts_of
 
 TINY = 2.0**-50  # smaller sizes and weights are raised to this, so that no product underflows
 STRIP_ERROR = 2.0**-8 * 1.01  # a bfloat16 has 8 significant bits
 _STRIP_SHARE = 16  # a list with one row in this many becomes a strip
+_CACHED_ENTRIES = 2**17  # past this, the end of each list is far from the core
+_MOST_SHARES, _ENTRIES_FOR_A_THREAD = 4, 2**16
 
 
 class Postings(NamedTuple):
@@ -39,110 +42,122 @@ class Postings(NamedTuple):
         return sum(part.nbytes for part in (*self, *self.sizes) if isinstance(part, np.ndarray))
 
 
+class _Source(NamedTuple):
+    starts: np.ndarray  # (rows + 1,) int64
+    ranks: np.ndarray  # (entries,) int32: each column's number less one, rising within a row
+    array: np.ndarray
+    power: float
+    signs: int
+
+
+@inner
+def _list_of(source: Any, place: int) -> int:
+    return source.ranks[place] * source.signs + (source.array[place] < 0) * (source.signs - 1)
+
+
 @kernel
-def _sum_squares(starts: Any, array: Any, power: float, out: Any) -> None:
-    for row in range(len(starts) - 1):
+def _survey(source: Any, first: int, last: int, squares: Any, counts: Any) -> None:
+    for row in range(first, last):
         total = 0.0
-        for place in range(starts[row], starts[row + 1]):
-            value = lifted(np.float64(array[place]), power)
+        for place in range(np.uint64(source.starts[row]), np.uint64(source.starts[row + 1])):
+            value = lifted(np.float64(source.array[place]), source.power)
             total += value * value
-        out[row] = total
+            counts[np.uint64(_list_of(source, place))] += 1
+        squares[row] = total
 
 
 @kernel
-def _number(columns: Any, first: int, slots: Any) -> None:
+def _number(columns: Any, numbers: Any, slots: Any) -> None:
     for place in range(len(columns)):
         slot = slot_of(slots, len(slots), columns[place])
-        slots[slot, 0], slots[slot, 1] = columns[place] + 1, first + place + 1
+        slots[slot, 0], slots[slot, 1] = columns[place] + 1, numbers[place] + 1
 
 
 @kernel
-def _find_lists(columns: Any, array: Any, power: float, slots: Any, signs: int, out: Any) -> None:
+def _rank(columns: Any, slots: Any, out: Any) -> None:
     for place in range(len(columns)):
-        out[place] = (number_of(slots, columns[place]) - 1) * signs + (lifted(np.float64(array[place]), power) < 0)
-
-
-@emitted()
-def _prefetch(code: Code, array: Pointer, place: Value) -> None:
-    (array + place).prefetch()
+        out[place] = number_of(slots, columns[place]) - 1
 
 
 @kernel
-def _deal(source: Any, first: int, last: int, power: float, units: Any, postings: Any, ends: Any) -> bool:
-    """Append rows first..last-1 to their lists, at `ends`. Returns whether any size had to be raised."""
-    starts, lists, array = source
-    raised = False
+def _deal(source: Any, first: int, last: int, low: int, high: int, units: Any, postings: Any, ends: Any) -> bool:
+    """Append rows first..last-1 to the lists of ranks low..high-1, at `ends`. Returns whether any size was raised."""
+    starts, ranks, array, power, signs = source
+    raised, is_far = False, len(postings.rows) > _CACHED_ENTRIES
     for row in range(first, last):
         shrink, beside = 1 / units[row], (row & -32) + 2 * (row & 15) + (row >> 4 & 1)
-        for place in range(starts[row], starts[row + 1]):
-            value = lifted(np.float64(array[place]), power)
-            own = lists[place]
-            # With many columns, the end of each list is far from the core.
-            _prefetch(ends, lists[min(place + 32, len(lists) - 1)])
-            soon = max(ends[lists[min(place + 16, len(lists) - 1)]], 0)
-            _prefetch(postings.rows, soon)
-            _prefetch(postings.weights, soon)
-            raised |= abs(value) * shrink < TINY
-            size, end = np.float32(max(abs(value) * shrink, TINY)), ends[own]
+        start = stop = np.uint64(starts[row])
+        for place in range(start, np.uint64(starts[row + 1])):
+            start, stop = start + np.uint64(ranks[place] < low), stop + np.uint64(ranks[place] < high)
+        for place in range(start, stop):
+            if is_far:
+                prefetch(ends, min(max(ranks[min(np.int64(place) + 32, len(ranks) - 1)], low), high - 1) * signs)
+                soon = max(ends[min(max(ranks[min(np.int64(place) + 16, len(ranks) - 1)], low), high - 1) * signs], 0)
+                prefetch(postings.rows, soon)
+                prefetch(postings.weights, soon)
+            own, size = np.uint64(_list_of(source, place)), abs(lifted(np.float64(array[place]), power)) * shrink
+            raised |= size < TINY
+            weight, end = np.float32(max(size, TINY)), ends[own]
             if end < 0:
-                postings.strips[-1 - end, beside] = (np.float32(size).view(np.uint32) + 0x8000) >> 16
+                postings.strips[-1 - end, beside] = (np.float32(weight).view(np.uint32) + 0x8000) >> 16
             else:
-                postings.rows[end], postings.weights[end], ends[own] = row, size, end + 1
+                postings.rows[np.uint64(end)], postings.weights[np.uint64(end)], ends[own] = row, weight, end + 1
     return raised
 
 
-def _counted(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct columns, in order, and how often each occurs."""
-    span = int(columns.max(initial=0)) + 1
-    if span > len(columns):
-        return np.unique(columns, return_counts=True)
-    step = max(2**20, span)
-    counts = sum(np.bincount(columns[start : start + step], minlength=span) for start in range(0, len(columns), step))
-    used = np.flatnonzero(counts)
-    return used.astype(np.int32), counts[used]  # type: ignore[index]
+def _slots_for(columns: np.ndarray, ranks: np.ndarray) -> np.ndarray:
+    slots = np.zeros((math.ceil(2.5 * len(columns)) + 1, 2), np.int32)
+    for first in range(0, len(columns), 2**20):
+        _number(columns[first : first + 2**20], ranks[first : first + 2**20], slots)
+    return slots
+
+
+def _ranked(columns: np.ndarray, threads: int) -> tuple[np.ndarray, int, np.ndarray | None]:
+    """The ranks, how many there are, and the slots. Where most columns are in use, each is its own rank."""
+    if 2 * (span := int(columns.max(initial=0)) + 1) <= len(columns):
+        return columns, span, None
+    used, ranks = np.unique(columns), np.empty_like(columns)
+    slots = _slots_for(used, np.arange(len(used), dtype=np.int32))
+    run_slices(lambda part: _rank(columns[part], slots, ranks[part]), len(ranks), 2**18, threads)
+    return frozen(ranks), len(used), slots
 
 
 def invert(values: SparseValues, rule: Rule, threads: int) -> Postings:
     parts, places = list(parts_of(values.starts)), -(-len(values) // TILE) * TILE
-    squares = np.zeros(places)
-
-    def measure(number: int) -> None:
-        part = parts[number]
-        _sum_squares(values.starts[part.start : part.stop + 1], values.array, rule.power, squares[part])
-
-    run_jobs(measure, len(parts), threads)
+    ranks, width, slots = _ranked(values.columns, threads)
+    signs = 2 if rule.power == 1 and values.array.min(initial=0) < 0 else 1
+    source = _Source(values.starts, ranks, values.array, rule.power, signs)
+    squares, counts = np.zeros(places), np.zeros(width * signs, np.int64)
+    for part in parts:
+        checkpoint()
+        _survey(source, part.start, part.stop, squares, counts)
+    if slots is None:
+        used = np.flatnonzero(counts[::signs] + counts[signs - 1 :: signs]).astype(np.int32)
+        slots = _slots_for(used, used)
     sizes = Sizes.of(rule, squares)
     units = np.maximum(np.sqrt(squares), SHORTEST) if rule.by_direction else np.full(places, sizes.unit)
 
-    used, counts = _counted(values.columns)
-    signs = 2 if rule.power == 1 and values.array.min(initial=0) < 0 else 1
-    if signs == 2:
-        below, how_many = _counted(values.columns[values.array < 0])
-        negative = np.zeros_like(counts)
-        negative[np.searchsorted(used, below)] = how_many
-        counts = np.stack([counts - negative, negative], axis=1).ravel()
-    slots = np.zeros((math.ceil(2.5 * len(used)) + 1, 2), np.int32)
-    for first in range(0, len(used), 2**20):
-        _number(used[first : first + 2**20], first, slots)
-
-    common = counts * _STRIP_SHARE >= places + 1
-    starts, strip_of = starts_of(np.where(common, 0, counts)), np.where(common, np.cumsum(common) - 1, -1)
+    common, totals = np.flatnonzero(counts * _STRIP_SHARE > places), counts.cumsum()
+    counts[common], strip_of = 0, np.full(len(counts), -1, np.int32)
+    starts, strip_of[common] = starts_of(counts), np.arange(len(common))
     lists = np.empty(starts[-1], np.int32), np.empty(starts[-1], np.float32)
-    strips = aligned_zeros((int(common.sum()), places), np.uint16)
+    strips = aligned_zeros((len(common), places), np.uint16)
     peaks = np.zeros((len(strips), places // TILE + GROUP), np.float32)
-    postings = Postings(slots, signs, starts, *lists, strip_of.astype(np.int32), strips, peaks, False, sizes)
-    owners = np.empty(len(values.array), np.int32)
+    postings, ends = Postings(slots, signs, starts, *lists, strip_of, strips, peaks, False, sizes), starts[:-1].copy()
+    ends[common] = -1 - strip_of[common]
+    # A thread takes a range of columns, so that no two write to the same list. Each reads all of the ranks.
+    shares = max(1, min(threads, _MOST_SHARES, len(ranks) // _ENTRIES_FOR_A_THREAD))
+    cuts = [0, *(totals.searchsorted(np.arange(1, shares) * len(ranks) // shares) // signs).tolist(), width]
 
-    def find(part: slice) -> None:
-        _find_lists(values.columns[part], values.array[part], rule.power, slots, signs, owners[part])
+    def deal(share: int) -> bool:
+        raised = False
+        for done, part in enumerate(parts, 1):
+            checkpoint()
+            raised |= _deal(source, part.start, part.stop, cuts[share], cuts[share + 1], units, postings, ends)
+            report("Inverting", done, len(parts))
+        return raised
 
-    run_slices(find, len(owners), 2**18, threads)
-    source, ends = (values.starts, owners, values.array), np.where(common, -1 - strip_of, starts[:-1])
-
-    def deal(number: int) -> bool:
-        return _deal(source, parts[number].start, parts[number].stop, rule.power, units, postings, ends)
-
-    postings = postings._replace(raised=any(run_jobs(deal, len(parts), 1, "Inverting")))
+    postings = postings._replace(raised=any(run_jobs(deal, shares, shares)))
     peaks.view(np.uint32)[:, :-GROUP] = (
         strips.reshape(len(strips), places // TILE, TILE).max(axis=2).astype(np.uint32) << 16
     )

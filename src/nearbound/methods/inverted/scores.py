@@ -8,7 +8,6 @@ from numba import types
 from nearbound.methods.inverted.keys import ANGLE, AREA, GROUP, TILE, KeyOf, each_form
 from nearbound.runtime.jit import inner
 from nearbound.runtime.lanes import BIT, F32, I16, I32, Code, Pointer, Value, Variable, emitted, joined
-from nearbound.stores.sparse.lookup import as_long_as
 
 _GROUPS = range(0, TILE, GROUP)
 
@@ -22,7 +21,7 @@ def add_lists(code: Code, postings: Any, space: Any, lists: Value, first: Value,
         at = Variable(start)
         for run in (4, 1):
             more = Variable(at.value + run <= stop)
-            with as_long_as(code, lambda: more.value):  # noqa: B023
+            with code.as_long_as(lambda: more.value):  # noqa: B023
                 more.value = postings.rows[at.value + (run - 1)] < bound
                 with code.when(more.value, likely=True):
                     rows = [postings.rows[at.value + step] for step in range(run)]

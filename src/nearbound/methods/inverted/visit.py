@@ -22,7 +22,7 @@ from nearbound.methods.inverted.shortcut import (
 )
 from nearbound.runtime.jit import aligned_zeros, generic, inner
 from nearbound.runtime.lanes import F32, I32, I64, Code, Pointer, Value, Variable, emitted, lowest_bit
-from nearbound.stores.sparse.lookup import as_long_as, number_of
+from nearbound.stores.sparse.lookup import number_of
 from nearbound.stores.sparse.measure import ROOM, scatter
 
 BLOCK = 2**15  # rows
@@ -103,7 +103,7 @@ def _cut(code: Code, keys: Pointer, count: Value, k: Value, limit: Value) -> Val
 
     low, high = (Variable(flipped(key.view(I32)).to(I64)) for key in (code.constant(-np.inf, F32), limit))
     found = Variable(within(limit))
-    with as_long_as(code, lambda: (found.value > k + (k >> 2)) & (high.value - low.value > 1)):
+    with code.as_long_as(lambda: (found.value > k + (k >> 2)) & (high.value - low.value > 1)):
         middle = low.value + ((high.value - low.value) >> 1)
         there = within(as_key(middle))
         low.value, high.value = (there < k).choose(middle, low.value), (there < k).choose(high.value, middle)

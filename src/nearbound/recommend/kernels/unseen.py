@@ -1,11 +1,14 @@
-"""The certified scan, with rows hidden from each query by itself.
+"""Searches with rows hidden from each query by itself.
 
-A hidden row is dropped before it reaches the shortlist, so it neither tightens the limit nor costs a true distance.
+In the certified scan a hidden row is dropped before it reaches the shortlist, so it neither tightens the limit nor
+costs a true distance.
 """
 
 from typing import Any
 
-from nearbound.collectors import sort_line
+import numpy as np
+
+from nearbound.collectors import offer_all, sort_line
 from nearbound.methods.shortlist import settle_all, sift
 from nearbound.runtime.instructions import GROUP
 from nearbound.runtime.jit import kernel
@@ -28,3 +31,13 @@ def scan_unhidden(scan: Any, members: Any, spans: Any, hidden: Any, collector: A
     settle_all(scan, collector)
     for line in range(len(members)):
         sort_line(collector.distances[line], collector.rows[line], collector.counts[line])
+
+
+@kernel
+def keep_unhidden(distances: Any, numbers: Any, starts: Any, rows: Any, collector: Any) -> None:
+    """The same from all the distances. No limit admits NaN."""
+    for query in range(len(distances)):
+        for entry in range(starts[query], starts[query + 1]):
+            distances[query, rows[entry]] = np.nan
+        offer_all(collector, query, numbers, distances[query], len(numbers))
+        sort_line(collector.distances[query], collector.rows[query], collector.counts[query])

@@ -3,8 +3,6 @@
 Each slot is two int32: a column plus one, and its number. An empty slot is all zeros.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from numba import types
@@ -13,20 +11,6 @@ from nearbound.runtime.jit import inner
 from nearbound.runtime.lanes import I32, I64, Code, Pointer, Value, Variable, emitted
 
 _GOLDEN = 0x9E3779B9 - 2**32  # spreads a run of columns evenly
-
-
-@contextmanager
-def as_long_as(code: Code, condition: Callable[[], Value], likely: bool = True) -> Iterator[None]:
-    """Like `while`."""
-    builder = code.builder
-    test, body, after = (builder.append_basic_block(name) for name in ("test", "body", "after"))
-    builder.branch(test)
-    builder.position_at_end(test)
-    builder.cbranch(condition().ir, body, after).set_weights([20, 1] if likely else [1, 20])
-    builder.position_at_end(body)
-    yield
-    builder.branch(test)
-    builder.position_at_end(after)
 
 
 def emit_slot(code: Code, slots: Pointer, size: Value, column: Value) -> Value:
@@ -38,7 +22,7 @@ def emit_slot(code: Code, slots: Pointer, size: Value, column: Value) -> Value:
         held = slots[2 * slot.value]
         return held.apply("umin", held ^ key).differs(0)  # one branch, since a hit and a miss are equally likely
 
-    with as_long_as(code, holds_another, likely=False):
+    with code.as_long_as(holds_another, likely=False):
         slot.value = (slot.value + 1).equals(size).choose(0, slot.value + 1)
     return slot.value
 

@@ -19,7 +19,7 @@ from nearbound.metrics.base import Metric
 from nearbound.metrics.pairs import Combine, Element
 from nearbound.runtime.jit import aligned_zeros, inner, routine_address
 from nearbound.runtime.lanes import F32, F64, I32, I64, VOID, Code, Pointer, Value, Variable, emitted
-from nearbound.stores.sparse.lookup import as_long_as, emit_slot, slot_of
+from nearbound.stores.sparse.lookup import emit_slot, slot_of
 from nearbound.stores.sparse.values import SparseValues
 
 ROOM = 256  # rows in one call
@@ -129,7 +129,7 @@ class _SparsePairs:
                 return column.value
 
             with code.loop(given.spans[lane], given.spans[lane + 1]) as place:
-                with as_long_as(code, lambda: next_column() < given.query_columns[place]):
+                with code.as_long_as(lambda: next_column() < given.query_columns[place]):
                     at.value += 1
                 q = next_column().equals(given.query_columns[place]).choose(0, given.query_data[place]).spread(1)
                 own = [(extra + lane).load(1) for extra in extras]

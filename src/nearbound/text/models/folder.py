@@ -9,6 +9,7 @@ from typing import Any
 
 from xxhash import xxh3_64
 
+NUMBERED_FROM_TWO = ("roberta", "xlm-roberta", "camembert", "mpnet")  # families, by their tokens' positions
 _GRAPHS = ("onnx/model.onnx", "model.onnx")
 _SETTINGS = ["*config*.json", "modules.json", "tokenizer.json", "*_Dense/model.safetensors"]
 # Families whose authors ask for prefixes, but do not record them in the model's files.
@@ -87,8 +88,7 @@ class ModelFolder:
         if limit := self.read("sentence_bert_config.json", {}).get("max_seq_length"):
             return limit
         config = self.read("config.json", {})
-        # These number their positions from 2.
-        spare = 2 * (config.get("model_type") in ("roberta", "xlm-roberta", "camembert", "mpnet"))
+        spare = 2 * (config.get("model_type") in NUMBERED_FROM_TWO)
         places = config.get("max_position_embeddings", 512 + spare) - spare
         return int(min(self.read("tokenizer_config.json", {}).get("model_max_length", places), places))
 

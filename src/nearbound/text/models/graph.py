@@ -8,17 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from nearbound.text.models.folder import ModelFolder
+from nearbound.text.models.folder import NUMBERED_FROM_TWO, ModelFolder
 
-_FIRST_POSITIONS = {
-    "bert": 0,
-    "distilbert": 0,
-    "electra": 0,
-    "roberta": 2,
-    "xlm-roberta": 2,
-    "camembert": 2,
-    "mpnet": 2,
-}
+_FAMILIES = ("bert", "distilbert", "electra", *NUMBERED_FROM_TWO)
 _LARGEST = 2**31 - 2**24  # bytes of a graph that holds its weights
 # Other families' names for the same weights, and BERT's.
 _RENAMED = {
@@ -105,13 +97,21 @@ class _Encoder:
         corner = self._node("Slice", buckets, [0, 0], self._node("Concat", length, length, axis=0))
         return self._node("Gather", self._weight("encoder.relative_attention_bias.weight").T, corner, axis=1)
 
+    def _at_places(self, positions: np.ndarray, length: str) -> str:
+        if self._config["model_type"] not in NUMBERED_FROM_TWO:
+            return self._node("Slice", positions, [0], length)
+        # A text can spell out the padding token, number 1, which has place 1 and is not counted.
+        counted = self._node("Where", self._node("Equal", "input_ids", 1), 0, 1)
+        places = self._node("Mul", self._node("CumSum", counted, 1), counted)
+        return self._node("Gather", positions, self._node("Add", places, 1))
+
     def _encoded(self) -> str:
         config, length = self._config, self._node("Shape", "input_ids", start=1)
-        positions = self._weight("embeddings.position_embeddings.weight")[_FIRST_POSITIONS[config["model_type"]] :]
+        positions = self._weight("embeddings.position_embeddings.weight")
         if "embeddings.token_type_embeddings.weight" in self._weights:
             positions = positions + self._weight("embeddings.token_type_embeddings.weight")[0]
         words = self._node("Gather", self._weight("embeddings.word_embeddings.weight"), "input_ids")
-        values = self._normalized(words, self._node("Slice", positions, [0], length), "embeddings")
+        values = self._normalized(words, self._at_places(positions, length), "embeddings")
         if "embeddings_project.weight" in self._weights:
             values = self._dense(values, "embeddings_project")
         bias = self._offset_bias(length, len(positions)) if config["model_type"] == "mpnet" else None
@@ -131,10 +131,8 @@ def encoder_graph(folder: ModelFolder) -> bytes:
 
     config = folder.read("config.json")
     refusal = f"The model {folder.name} has no ONNX graph, and {{}}. Export it, as with 'optimum-cli export onnx'."
-    if config.get("model_type") not in _FIRST_POSITIONS:
-        raise ValueError(
-            refusal.format(f"its type, {config.get('model_type')}, is none of {', '.join(_FIRST_POSITIONS)}")
-        )
+    if config.get("model_type") not in _FAMILIES:
+        raise ValueError(refusal.format(f"its type, {config.get('model_type')}, is none of {', '.join(_FAMILIES)}"))
     usual = {"hidden_act": "gelu", "activation": "gelu", "position_embedding_type": "absolute", "is_decoder": False}
     if odd := [key for key, value in usual.items() if config.get(key) not in (value, None)]:
         raise ValueError(refusal.format(f"its {odd[0]} is {config[odd[0]]}"))

@@ -5,6 +5,7 @@ verified on the shingles themselves. `index/duplicates.py` gives the rule for wh
 """
 
 import math
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ import pyarrow.compute as pc
 
 from nearbound.runtime.jit import inner, kernel
 from nearbound.runtime.progress import report
-from nearbound.runtime.threads import run_jobs
+from nearbound.runtime.threads import run_jobs, run_slices
 from nearbound.text.strings import picked, runs_of
 from nearbound.text.terms.counts import Counts
 from nearbound.text.terms.tokens import split
@@ -23,7 +24,7 @@ from nearbound.transforms.hashing.minhash import signatures
 LEAST_SIMILARITY = 0.05  # below it, even bands of one place miss too many pairs
 _PLACES = 128  # of a signature
 _MISSED = 0.003  # the share of pairs just at the threshold that may have no band in common
-_WORK_IN_A_CALL = 2**23
+_WORK_IN_A_CALL, _KEYS_IN_A_JOB = 2**23, 2**16
 
 
 def shingles(texts: pa.LargeStringArray, width: int) -> tuple[np.ndarray, np.ndarray]:
@@ -35,6 +36,7 @@ def shingles(texts: pa.LargeStringArray, width: int) -> tuple[np.ndarray, np.nda
     return keys, starts
 
 
+@lru_cache(8)
 def _band_width(similarity: float) -> int:
     """Wider bands make fewer candidates."""
     return max(w for w in range(1, _PLACES + 1) if (1 - similarity**w) ** (_PLACES // w) <= _MISSED)
@@ -107,27 +109,26 @@ def _buckets(texts: pa.LargeStringArray, similarity: float, width: int, threads:
 
     low, every_row = np.uint64(2 ** len(texts).bit_length() - 1), np.arange(len(texts), dtype=np.uint64)
 
-    def crowded(band: int) -> tuple[np.ndarray, np.ndarray]:
+    def crowded(bands: slice) -> tuple[np.ndarray, ...]:
+        """The row and band of each member of a bucket of several, and whether it is that bucket's first."""
         # Each key's low bits give way to its row. The rest can only add a rare candidate.
-        tagged = np.concatenate([part[band] for part in keys])
+        tagged = np.concatenate([part[bands] for part in keys], axis=1)
         tagged &= ~low
         tagged |= every_row
         tagged.sort()
-        repeats = np.flatnonzero((tagged[1:] ^ tagged[:-1]) <= low) + 1
-        leads = np.diff(repeats, prepend=-1) > 1
-        rows = tagged[np.concatenate([repeats[leads] - 1, repeats])] & low
-        return rows.astype(np.int64), np.concatenate([np.arange(leads.sum()), leads.cumsum() - 1])
+        repeats = np.zeros((len(tagged), len(texts) + 1), bool)
+        np.less_equal(tagged[:, 1:] ^ tagged[:, :-1], low, out=repeats[:, 1:-1])
+        members = np.divmod(np.flatnonzero(repeats[:, :-1] | repeats[:, 1:]), len(texts))
+        return (tagged[members] & low).astype(np.int64), members[0] + bands.start, ~repeats[members]
 
-    bands = run_jobs(crowded, _PLACES // places, threads)
+    found = run_slices(crowded, _PLACES // places, _KEYS_IN_A_JOB // max(1, len(texts)), threads)
+    rows, bands, leads = map(np.concatenate, zip(*found, strict=True))
     chosen = np.zeros(len(texts), bool)
-    for rows, _ in bands:
-        chosen[rows] = True
+    chosen[rows] = True
     # A table's rows are no duplicates for all lacking a text.
     chosen &= (np.diff(parts_of(texts)[0]) > 0) & ~np.asarray(pc.utf8_is_space(texts))
-    buckets, positions, first = np.full((chosen.sum(), len(bands)), -1, np.int32), np.cumsum(chosen) - 1, 0
-    for band, (rows, numbers) in enumerate(bands):
-        buckets[positions[rows[chosen[rows]]], band] = numbers[chosen[rows]] + first
-        first += numbers.max(initial=-1) + 1
+    buckets, kept = np.full((np.count_nonzero(chosen), _PLACES // places), -1, np.int32), chosen[rows]
+    buckets[chosen.cumsum()[rows[kept]] - 1, bands[kept]] = leads.cumsum()[kept] - 1
     return np.flatnonzero(chosen), buckets
 
 

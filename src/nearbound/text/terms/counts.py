@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from nearbound.index.lazy import lazy
 from nearbound.runtime.jit import frozen, kernel
-from nearbound.runtime.lanes import Code, Pointer, Value, emitted
+from nearbound.runtime.lanes import prefetch
 from nearbound.runtime.threads import run_jobs
 from nearbound.text.strings import picked, runs_of
 from nearbound.text.terms.tokens import Tokenizer, split
@@ -21,16 +21,11 @@ from nearbound.text.terms.tokens import Tokenizer, split
 _AHEAD = 16  # keys; a large table is far from the core
 
 
-@emitted()
-def _prefetch(code: Code, array: Pointer, place: Value) -> None:
-    (array + place).prefetch()
-
-
 @kernel
 def _number(keys: Any, table: Any, numbers: Any, distinct: Any, firsts: Any) -> int:
     count, mask = 0, np.uint64(len(table) - 1)
     for place in range(len(keys)):
-        _prefetch(table, keys[min(place + _AHEAD, len(keys) - 1)] & mask)
+        prefetch(table, keys[min(place + _AHEAD, len(keys) - 1)] & mask)
         key = keys[place]
         slot = key & mask
         while table[slot] and distinct[table[slot] - 1] != key:

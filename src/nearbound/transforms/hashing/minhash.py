@@ -1,5 +1,6 @@
 """MinHash: two sets' signatures agree in a share of their places that estimates the sets' Jaccard similarity."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -72,6 +73,12 @@ def _shuffled(count: int, random: np.random.PCG64) -> tuple[Any, Any]:
     return np.pad(np.tile(lines, 2).ravel(), (0, _LANES)), 2 * lines.size - 1 - (1 << bits)
 
 
+@lru_cache(4)
+def _hash_functions(count: int, seed: int, even: bool) -> tuple:
+    random = np.random.PCG64(seed)  # unlike a Generator's methods, its raw stream is the same in every release
+    return random.random_raw() >> 1, *(_shuffled if even else _independent)(count, random)
+
+
 def signatures(
     keys: np.ndarray, starts: np.ndarray, count: int, seed: int = 0, threads: int = 1, even: bool = False
 ) -> np.ndarray:
@@ -83,9 +90,8 @@ def signatures(
     That takes up to three tenths off the error.
     """
     starts, width = frozen(np.ascontiguousarray(starts, np.int64)), count + -count % _LANES
-    fill, prepare, draw = (_sign_evenly, _shuffled, np.uint64) if even else (_sign, _independent, np.uint32)
-    random = np.random.PCG64(seed)  # unlike a Generator's methods, its raw stream is the same in every release
-    hashes = random.random_raw() >> 1, *prepare(count, random)
+    fill, draw = (_sign_evenly, np.uint64) if even else (_sign, np.uint32)
+    hashes = _hash_functions(count, seed, even)
     out, cuts = np.empty((len(starts) - 1, width), np.uint32), even_cuts(starts, _HASHES_IN_A_CALL // width)
 
     def sign(job: int) -> None:
@@ -99,6 +105,8 @@ def signatures(
 
 def even_cuts(starts: np.ndarray, size: int) -> list[int]:
     """Where to cut rows of unequal length into one or more runs of about `size` items, a row counting as 8 more."""
+    if starts[-1] - starts[0] + 8 * (len(starts) - 1) <= size:
+        return [0, len(starts) - 1]
     work = starts - starts[0] + 8 * np.arange(len(starts))
     inner = np.unique(np.searchsorted(work, np.arange(size, work[-1], max(size, 1))))
     return [0, *inner[(inner > 0) & (inner < len(starts) - 1)].tolist(), len(starts) - 1]

@@ -37,13 +37,14 @@ def _key(data: Pointer, size: Value) -> Value:
 
 
 @emitted(types.boolean)
-def _hash_items(code: Code, lists: Value, starts: Pointer, keys: Pointer) -> Value:
+def _hash_items(code: Code, lists: Value, at: Value, starts: Pointer, keys: Pointer) -> Value:
     """`keys` first takes the strings' addresses, so that they can be fetched ahead."""
     state, count, size = code.call("PyGILState_Ensure", I32), keys.shape[0], code.scratch(I64, 1)
     sound = Variable(count >= 0)
     with code.loop(0, starts.shape[0] - 1) as row:
-        items, first = _python(code, "PyList_GetItem", _ADDRESS, lists, row), starts[row] - starts[0]
-        with code.loop(0, starts[row + 1] - starts[row]) as place:
+        items, first = _python(code, "PyList_GetItem", _ADDRESS, lists, at + row), starts[row] - starts[0]
+        sound.value &= items.differs(0)
+        with code.when(sound.value, likely=True), code.loop(0, starts[row + 1] - starts[row]) as place:
             keys[first + place] = item = _python(code, "PyList_GetItem", _ADDRESS, items, place)
             sound.value &= item.differs(0)
     with code.loop(0, count) as place, code.when(sound.value, likely=True):
@@ -60,10 +61,36 @@ def _hash_items(code: Code, lists: Value, starts: Pointer, keys: Pointer) -> Val
 
 
 @kernel
-def _hash_lists(lists: int, starts: Any, keys: Any) -> bool:
-    return _hash_items(lists, starts, keys)
+def _hash_lists(lists: int, at: int, starts: Any, keys: Any) -> bool:
+    return _hash_items(lists, at, starts, keys)
 
 
-def hash_strings(lists: list[list], starts: np.ndarray, keys: np.ndarray) -> bool:
-    """Fill `keys` from lists whose sizes `starts` gives. Returns False if any item is not a valid string."""
-    return len(lists) == len(starts) - 1 and _hash_lists(id(lists), starts, keys)
+def hash_strings(lists: list[list], at: int, starts: np.ndarray, keys: np.ndarray) -> bool:
+    """Fill `keys` from the lists from `at` on, whose sizes `starts` gives. False if any item is not a valid string."""
+    return _hash_lists(id(lists), at, starts, keys)
+
+
+@emitted(types.boolean)
+def _add_sizes(code: Code, lists: Value, starts: Pointer) -> Value:
+    state = code.call("PyGILState_Ensure", I32)
+    sound = Variable(starts[0].equals(0))
+    with code.loop(0, starts.shape[0] - 1) as row, code.when(sound.value, likely=True):
+        items = _python(code, "PyList_GetItem", _ADDRESS, lists, row)
+        sound.value = items.differs(0)
+        with code.when(sound.value, likely=True):
+            starts[row + 1] = starts[row] + (size := _python(code, "PyList_Size", I64, items))
+            sound.value = size >= 0
+    code.call("PyErr_Clear", VOID)
+    code.call("PyGILState_Release", VOID, state)
+    return sound.value
+
+
+@kernel
+def _measure_lists(lists: int, starts: Any) -> bool:
+    return _add_sizes(lists, starts)
+
+
+def list_starts(lists: list) -> np.ndarray | None:
+    """Where each list would start if all were joined, or None if any item is not a list."""
+    starts = np.zeros(len(lists) + 1, np.int64)
+    return starts if _measure_lists(id(lists), starts) else None

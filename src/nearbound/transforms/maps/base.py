@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from importlib import import_module
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -25,6 +25,33 @@ VALUES_AT_ONCE = 2**20
 _WORK_AT_ONCE = 2**27  # multiply-adds: a millisecond or two
 
 
+class CsrRows(NamedTuple):
+    """Sparse rows as maps read them. Making or slicing one of SciPy's matrices takes as long as reducing 100 rows."""
+
+    data: np.ndarray
+    indices: np.ndarray
+    indptr: np.ndarray
+    shape: tuple[int, int]
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.data.dtype
+
+    def tocsr(self) -> Any:
+        from scipy.sparse import csr_array
+
+        return csr_array(self[:3], self.shape)
+
+
+def part_of(rows: Any, part: slice) -> Any:
+    """Consecutive rows of an array or a CSR matrix, without a copy."""
+    if not is_sparse(rows):
+        return rows[part]
+    starts = rows.indptr[part.start : part.stop + 1]
+    own = slice(starts[0], starts[-1])
+    return CsrRows(rows.data[own], rows.indices[own], starts - starts[0], (len(starts) - 1, rows.shape[1]))
+
+
 def is_sparse(rows: Any) -> bool:
     return hasattr(rows, "tocsr")
 
@@ -37,8 +64,13 @@ def as_csr(rows: Any) -> Any:
         return csr_array(as_floats(rows))
     rows = rows.tocsr()
     # SciPy does not check these, and kernels index by them. Seen as unsigned, a negative one is too large.
-    columns = rows.indices.view(f"u{rows.indices.itemsize}")
-    if columns.max(initial=0) >= rows.shape[1] or (np.diff(rows.indptr) < 0).any() or rows.indptr[-1] > len(columns):
+    columns, starts = rows.indices.view(f"u{rows.indices.itemsize}"), rows.indptr
+    if (
+        columns.max(initial=0) >= rows.shape[1]
+        or (starts[1:] < starts[:-1]).any()
+        or starts[0]
+        or starts[-1] > len(columns)
+    ):
         raise ValueError(f"The sparse matrix is not well formed: its indices do not fit its shape {rows.shape}.")
     if not rows.has_canonical_format:
         rows = rows.copy()
@@ -53,7 +85,7 @@ def float_type(dtype: np.dtype) -> np.dtype:
 
 def as_floats(rows: Any) -> np.ndarray:
     """Dense rows as kernels take them."""
-    return frozen(np.ascontiguousarray(rows.toarray() if is_sparse(rows) else rows, float_type(rows.dtype)))
+    return frozen(np.ascontiguousarray(rows.tocsr().toarray() if is_sparse(rows) else rows, float_type(rows.dtype)))
 
 
 def chunks(rows: Any) -> Iterator[slice]:
@@ -79,7 +111,7 @@ def require_finite(rows: Any, name: str, threads: int = 1) -> None:
     if rows.dtype.kind != "f":
         return
     values = rows.data[:, None] if is_sparse(rows) else rows
-    step = VALUES_AT_ONCE // values.shape[1]
+    step = VALUES_AT_ONCE // 4 // values.shape[1]
     if all(run_slices(lambda part: np.isfinite(values[part]).all(), len(values), step, threads)):
         return
     if found := _first_where(rows, lambda values: ~np.isfinite(values)):
@@ -121,8 +153,11 @@ class Map:
         """Map a matrix of the right width, dense or canonical CSR. It is read a part at a time."""
         (count, inputs), outputs = rows.shape, self.shape[1]
         out = np.empty((count, outputs), self.dtype)
-        step = self._rows_at_once(rows, inputs, outputs)
-        if not all(run_slices(lambda part: self.fill(rows[part], out[part]), count, step, threads, "Reducing")):
+        most = self._rows_at_once(rows, inputs, outputs)
+        step = min(most, max(most // 4, -(-count // threads)))
+        if not all(
+            run_slices(lambda part: self.fill(part_of(rows, part), out[part]), count, step, threads, "Reducing")
+        ):
             require_finite(rows, name)
             raise ValueError(f"The values of {name} are so large that reducing them overflows. Scale them down.")
         return out

@@ -14,11 +14,12 @@ from nearbound.runtime.threads import checkpoint, run_jobs, run_slices
 from nearbound.transforms.linear import PANEL
 from nearbound.transforms.maps.ahead import Ahead
 from nearbound.transforms.maps.base import VALUES_AT_ONCE, as_floats, float_type, is_sparse, require_finite
-from nearbound.transforms.maps.shorts import NORM, TILE, VECTOR, rounded, tile_sums, tile_vectors
+from nearbound.transforms.maps.shorts import NORM, TILE, VECTOR, tile_sums, tile_vectors
 
 _BLOCK = 256  # rows that share a scale for each column; a value is then rounded to 1/2000 of its column's spread
-_SHARE = 32 * _BLOCK  # rows of one job, which sums them in float32
+_SHARE = 32 * _BLOCK  # the most rows of one job, which sums them in float32
 _KERNEL_PAYS = 2**27  # multiply-adds
+_AVERAGES_OUT = 4096  # rows, whose rounding errors cancel so well that the kernel takes them at any width
 _SAFE = 1e-12, 1e12  # spreads whose squares and sums stay far inside float32
 _WIDEST_SHARED = 1024  # columns; wider products are left to BLAS's own threads
 
@@ -49,7 +50,9 @@ def _round_block(code: Code, rows: Pointer, centre: Pointer, space: Pointer, pan
     with code.loop(0, count, 2) as row, code.loop(0, dim, PANEL) as at:
         scale, paired = (scales + at).load(PANEL), (row + 1 < count).to(F32)
         low, high = centred(row, at) * scale, centred((row + 1).at_most(count - 1), at) * scale * paired
-        (panels + at * panels.shape[1] + row * (PANEL // 2)).store((rounded(low) & 0xFFFF) | (rounded(high) << 16))
+        (panels + at * panels.shape[1] + row * (PANEL // 2)).store(
+            (low.nearest_bits() & 0xFFFF) | (high.nearest_bits() << 16)
+        )
 
 
 @emitted()
@@ -93,11 +96,12 @@ def _unit_rows(rows: Any) -> np.ndarray:
 def _in_order(job: Callable[[int, int], Sums], shape: tuple[int, int], threads: int) -> Iterator[Sums]:
     """The sums of each share of the rows. The shares are fixed, so the number of threads changes nothing."""
     count, dim = shape
-    firsts, wave = range(0, count, _SHARE), max(threads, 2**23 // (dim + PANEL) ** 2)
+    share = min(_SHARE, max(_SHARE // 4, -(-count // (4 * _BLOCK)) * _BLOCK))
+    firsts, wave = range(0, count, share), max(threads, 2**23 // (dim + PANEL) ** 2)
     for done in range(0, len(firsts), wave):
         report("Fitting", done, len(firsts))
         some = firsts[done : done + wave]
-        yield from run_jobs(lambda n: job(some[n], min(count, some[n] + _SHARE)), len(some), threads)  # noqa: B023
+        yield from run_jobs(lambda n: job(some[n], min(count, some[n] + share)), len(some), threads)  # noqa: B023
 
 
 def _sums_by_kernel(rows: Any, read: Callable, centre: np.ndarray, threads: int) -> Sums:
@@ -172,7 +176,7 @@ class Moments:
         with np.errstate(all="ignore"):  # bad values show in the result
             read = _unit_rows if unit else as_floats
             centre, sums = mean_of(read(rows[:: -(-count // 256)])), None
-            if float_type(rows.dtype) == np.float32 and count * max(dim, PANEL) ** 2 >= _KERNEL_PAYS:
+            if float_type(rows.dtype) == np.float32 and count >= min(_AVERAGES_OUT, _KERNEL_PAYS / dim**2):
                 centre = centre.astype(np.float32).astype(np.float64)
                 sums = _sums_by_kernel(rows, read, centre, threads)
                 spreads = np.sqrt(sums[1].diagonal() / count)

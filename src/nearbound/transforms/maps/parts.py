@@ -52,7 +52,7 @@ class Mixture(Map):
         return self.products.dtype
 
     def _rows_at_once(self, rows: Any, inputs: int, outputs: int) -> int:
-        return min(self.products._rows_at_once(rows, inputs, outputs), 2**20 // outputs**2 + 1)
+        return min(self.products._rows_at_once(rows, inputs, outputs), 2**18 // outputs**2 + 1)
 
     def apply(self, rows: Any, threads: int, name: str = "X") -> Any:
         require_non_negative(rows, name)

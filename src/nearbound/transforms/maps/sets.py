@@ -7,7 +7,7 @@ import numpy as np
 
 from nearbound.runtime.threads import run_jobs
 from nearbound.transforms.hashing.minhash import even_cuts, signatures
-from nearbound.transforms.maps.base import Map, as_csr, is_sparse, require_finite
+from nearbound.transforms.maps.base import Map, as_csr, is_sparse, part_of, require_finite
 
 _KEYS_AT_ONCE = 2**16
 
@@ -111,11 +111,10 @@ class Buckets(_Hashed):
         cuts = even_cuts(rows.indptr, _KEYS_AT_ONCE)
 
         def part(job: int) -> Any:
-            starts = rows.indptr[cuts[job] : cuts[job + 1] + 1]
-            own = slice(starts[0], starts[-1])
-            buckets, signs = buckets_and_signs(rows.indices[own], self.outputs, self.seed, self.signed)
-            values, starts = rows.data[own].astype(self.dtype) * signs, (starts - starts[0]).astype(np.int32)
-            summed = csr_array((values, buckets.astype(np.int32), starts), (len(starts) - 1, self.outputs))
+            values, columns, starts, (count, _) = part_of(rows, slice(*cuts[job : job + 2]))
+            buckets, signs = buckets_and_signs(columns, self.outputs, self.seed, self.signed)
+            entries = values.astype(self.dtype) * signs, buckets.astype(np.int32), starts.astype(np.int32)
+            summed = csr_array(entries, (count, self.outputs))
             summed.sum_duplicates()
             summed.eliminate_zeros()
             return summed

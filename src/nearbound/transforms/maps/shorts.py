@@ -6,36 +6,18 @@ Cauchy-Schwarz each value fits 16 bits and each sum fits 32.
 
 from collections.abc import Callable
 
-from llvmlite import ir
-
 from nearbound.runtime import instructions
-from nearbound.runtime.lanes import F32, I16, I32, Pointer, Value, Variable, joined
+from nearbound.runtime.lanes import I32, Pointer, Value, Variable
 from nearbound.transforms.linear import PANEL
 from nearbound.transforms.maps.ahead import Ahead
 
 NORM = 32_000.0
 VECTOR = 16  # sums
 TILE = 4  # lines of sums that stay in registers
-_ROUNDER = 1.5 * 2.0**23
 
 
 def tile_vectors() -> int:
     return PANEL // VECTOR if instructions.has_wide_registers() else 1
-
-
-def rounded(values: Value) -> Value:
-    """The nearest integers in the low 16 bits of each lane. The high bits are not zero."""
-    return (values.to(F32) + _ROUNDER).view(I32)
-
-
-def _word_products(a: Value, b: Value) -> Value:
-    for feature, name, lanes in (("avx512bw", "avx512.pmaddw.d.512", 16), ("avx2", "avx2.pmadd.wd", 8)):
-        if feature in instructions.features():  # LLVM fuses the later addition where the processor can
-            pairs = zip(a.split(lanes), b.split(lanes), strict=True)
-            kind = ir.VectorType(I32, lanes)
-            return joined([a.code.call(f"llvm.x86.{name}", kind, x.view(I16), y.view(I16)) for x, y in pairs])
-    low, high = ((a >> shift).to(I16).to(I32) * (b >> shift).to(I16).to(I32) for shift in (0, 16))
-    return low + high
 
 
 def tile_sums(
@@ -51,5 +33,5 @@ def tile_sums(
         ahead.fetch()
         line = {at: (panel + step * PANEL + at).load(VECTOR) for at in places}
         for (n, at), total in sums.items():
-            total.value += _word_products(line[at], word(n, step).spread(VECTOR))
+            total.value += instructions.word_products(line[at], word(n, step).spread(VECTOR))
     return {place: total.value for place, total in sums.items()}

@@ -8,11 +8,11 @@ import numpy as np
 from numba import types
 
 from nearbound.runtime.jit import aligned_zeros, frozen, kernel
-from nearbound.runtime.lanes import F64, I8, I16, I32, Code, Pointer, Value, Variable, emitted
+from nearbound.runtime.lanes import F32, F64, I8, I16, I32, Code, Pointer, Value, Variable, emitted
 from nearbound.transforms.linear import PANEL, as_panels
 from nearbound.transforms.maps.ahead import Ahead
 from nearbound.transforms.maps.base import Map, as_floats
-from nearbound.transforms.maps.shorts import NORM, TILE, VECTOR, rounded, tile_sums, tile_vectors
+from nearbound.transforms.maps.shorts import NORM, TILE, VECTOR, tile_sums, tile_vectors
 
 _BLOCK, _LANES = 16, 32
 
@@ -34,7 +34,7 @@ def _round_row(code: Code, row: Pointer, centre: Pointer, moved: Pointer, out: P
     square = total.value.fold()
     scale = NORM / square.at_least(1e-300).sqrt()
     with code.loop(0, dim, _LANES) as at:
-        (out + at).store(rounded((moved + at).load(_LANES) * scale).to(I16))
+        (out + at).store(((moved + at).load(_LANES) * scale).to(F32).nearest_bits().to(I16))
     return square < np.inf
 
 

@@ -14,7 +14,7 @@ _AHEAD = 6  # non-zeros between asking for a row of weights and using it
 
 def csr_parts(rows: Any, dtype: Any) -> tuple[np.ndarray, ...]:
     """The starts, columns and values, each in one type so that a kernel compiles once."""
-    rows = as_csr(rows)
+    rows = rows if is_sparse(rows) else as_csr(rows)
     parts = (rows.indptr, np.int64), (rows.indices, np.int32), (rows.data, dtype)
     with np.errstate(over="ignore"):  # the kernels report what is not finite
         return tuple(frozen(np.ascontiguousarray(part, kind)) for part, kind in parts)
@@ -25,8 +25,8 @@ class SparseMap(Map):
     """A map that visits only the non-zero values."""
 
     def _rows_at_once(self, rows: Any, inputs: int, outputs: int) -> int:
-        filled = rows.nnz // max(1, rows.shape[0]) + 1 if is_sparse(rows) else inputs
-        return max(1, min(VALUES_AT_ONCE // max(4 * filled, outputs), 64 * VALUES_AT_ONCE // (filled * outputs)))
+        filled = len(rows.data) // max(1, rows.shape[0]) + 1 if is_sparse(rows) else inputs
+        return max(1, min(VALUES_AT_ONCE // max(8 * filled, outputs), 64 * VALUES_AT_ONCE // (filled * outputs)))
 
 
 @kernel

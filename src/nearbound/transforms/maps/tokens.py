@@ -1,16 +1,16 @@
 """Reads sets of tokens as sparse rows, in which a token's key is its column."""
 
-from collections.abc import Mapping, Set
+from collections.abc import Callable, Mapping, Set
 from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from scipy.sparse import csr_array
 
 from nearbound.transforms.hashing.keys import keys_of
 from nearbound.transforms.hashing.minhash import even_cuts
-from nearbound.transforms.hashing.objects import hash_strings
+from nearbound.transforms.hashing.objects import hash_strings, list_starts
+from nearbound.transforms.maps.base import CsrRows
 
 _LAST_COLUMN = 2**62 - 1
 _TOKENS_AT_ONCE = 2**14
@@ -48,12 +48,12 @@ def is_one_set(data: Any) -> bool:
     )
 
 
-def _string_keys(rows: list, starts: np.ndarray, are_lists: bool) -> np.ndarray | None:
-    """None unless every token is a string."""
+def _string_keys(rows: list, starts: np.ndarray, read: Callable | None = None) -> np.ndarray | None:
+    """None unless every token is a string. Rows that are not lists need a `read` that makes them so."""
     keys = np.empty(starts[-1], np.uint64)
     for first, last in pairwise(even_cuts(starts, _TOKENS_AT_ONCE)):
-        lists = rows[first:last] if are_lists else list(map(list, rows[first:last]))
-        if not hash_strings(lists, starts[first : last + 1], keys[starts[first] : starts[last]]):
+        lists, at = (list(map(read, rows[first:last])), 0) if read else (rows, first)
+        if not hash_strings(lists, at, starts[first : last + 1], keys[starts[first] : starts[last]]):
             return None
     return keys
 
@@ -73,7 +73,9 @@ def _python_keys(data: Any, name: str) -> tuple[np.ndarray, np.ndarray, np.ndarr
     """Where each set starts, the keys, and their counts if some set is a dict."""
     if isinstance(data, str | bytes) or getattr(data, "ndim", 1) != 1 or not hasattr(data, "__iter__"):
         raise TypeError(f"The reducer was fitted on tokens, so {name} must be {_FORMS}, not a {type(data).__name__}.")
-    rows, counts = list(data), None
+    rows, counts = data if type(data) is list else list(data), None
+    if (starts := list_starts(rows)) is not None and (keys := _string_keys(rows, starts)) is not None:
+        return starts, keys, counts
     kinds = set(map(type, rows))
     if any(issubclass(kind, str | bytes) for kind in kinds):
         raise TypeError(f"{name} holds whole texts, but must be {_FORMS}. Split each first, as with text.split().")
@@ -82,7 +84,7 @@ def _python_keys(data: Any, name: str) -> tuple[np.ndarray, np.ndarray, np.ndarr
         if any(issubclass(kind, Mapping) for kind in kinds):
             amounts = (row.values() if isinstance(row, Mapping) else [1] * len(row) for row in rows)
             counts = np.fromiter(chain.from_iterable(amounts), np.float64)
-        if (keys := _string_keys(rows, starts, kinds == {list})) is not None:
+        if (keys := _string_keys(rows, starts, list)) is not None:
             return starts, keys, counts
         lists = pa.array(list(map(list, rows)))  # Arrow takes the other tokens, or says what is wrong with them
     except (TypeError, ValueError, OverflowError, pa.ArrowException) as error:
@@ -90,7 +92,7 @@ def _python_keys(data: Any, name: str) -> tuple[np.ndarray, np.ndarray, np.ndarr
     return *_arrow_keys(lists, name), counts
 
 
-def as_token_rows(data: Any, name: str) -> csr_array:
+def as_token_rows(data: Any, name: str) -> CsrRows:
     """A token may come more than once in a row, and the columns are in no order."""
     if isinstance(data := _as_arrow(data), pa.Array):
         (starts, keys), counts = _arrow_keys(data, name), None
@@ -98,4 +100,4 @@ def as_token_rows(data: Any, name: str) -> csr_array:
         starts, keys, counts = _python_keys(data, name)
     columns = np.bitwise_and(keys, np.uint64(_LAST_COLUMN), out=keys).view(np.int64)
     values = np.ones(len(keys), bool) if counts is None else counts
-    return csr_array((values, columns, starts), (len(starts) - 1, _LAST_COLUMN + 1))
+    return CsrRows(values, columns, starts, (len(starts) - 1, _LAST_COLUMN + 1))
