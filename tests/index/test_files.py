@@ -94,6 +94,13 @@ def test_removed_rows_leave_no_trace(method, tmp_path):
             assert (names[row].encode() in data) == (rows[row].tobytes() in data) == present
 
 
+def test_a_file_of_many_pieces_equals_its_pickle_and_has_no_spare_bytes(tmp_path):
+    index = Index(np.tile(ROWS, (5, 9)), "euclidean", method="plain")
+    index.save(tmp_path / "a")
+    assert len(data := (tmp_path / "a").read_bytes()) > 2**22 and data == index.__getstate__()[0]
+    np.testing.assert_array_equal(nearbound.load(tmp_path / "a", verify=True).get(14_999).vectors, np.tile(ROWS[-1], 9))
+
+
 def test_safetensors_opens_our_files():
     from safetensors.numpy import load_file
 

@@ -185,7 +185,7 @@ def test_bad_input_and_too_little_room_are_refused(build, tmp_path, monkeypatch)
     ]:
         with pytest.raises(ValueError, match=message):
             build(**arguments)
-    with pytest.raises(ValueError, match="also the input"):
+    with pytest.raises(ValueError, match="also an input"):
         nearbound.build(tmp_path / "rows.npy", tmp_path / "rows.npy")
     usage = shutil.disk_usage(tmp_path)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=10**6))

@@ -14,19 +14,16 @@ from nearbound.distributed import parts, repeats
 from nearbound.distributed.cluster import connect, results, working_nodes
 from nearbound.distributed.manifest import Manifest, new_folder, own_folder, shard_path
 from nearbound.distributed.sharded import ShardedIndex
-from nearbound.files.choice import Choice
 from nearbound.files.locking import locked
 from nearbound.files.output import check_writable
-from nearbound.files.source import Source
 from nearbound.files.streams import Stream
-from nearbound.index.arrays import as_matrix
 from nearbound.index.changes import new_ids
 from nearbound.index.index import Index, index_of, state_of, threads_of
 from nearbound.index.vectors import require_valid, whole_number
 from nearbound.loading import load
 from nearbound.runtime.progress import report, reporting
 from nearbound.streaming.budget import DEFAULT_MEMORY, memory_size
-from nearbound.streaming.building import build_batches, column_names, source_paths
+from nearbound.streaming.building import build_batches, chosen, opened
 from nearbound.streaming.writing import Batch
 
 _USUAL_ROWS, _MOST_SHARDS = 50_000_000, 1024
@@ -176,26 +173,17 @@ def build(
     The other arguments are those of `nearbound.build`.
     """
     empty = Index(None, metric, None, None, recall, method, dtype, threads, seed, p=p, trees=trees, split=split)
-    choice, path, memory = (
-        Choice(column_names(columns), column_names(exclude), id_column),
-        Path(path),
-        memory_size(memory),
-    )
+    choice, path, memory = chosen(columns, id_column, exclude), Path(path), memory_size(memory)
     check_writable(path)
-    files, is_dataset = source_paths(source), hasattr(source, "split_at_indices")
-    if (files or is_dataset) and (ids is not None or metadata is not None):
+    given = source if hasattr(source, "split_at_indices") else opened(source, path, choice, absolute=True)
+    if isinstance(given, np.ndarray):
+        rows = parts.of_matrix(given, None if ids is None else new_ids(state_of(empty), ids, len(given)), metadata)
+    elif ids is not None or metadata is not None:
         raise ValueError("ids and metadata go with a matrix. Files and datasets give them as columns.")
-    if files:
-        stream = Stream([Source(file.absolute()) for file in files], choice)
-        check_writable(path, stream.paths)
-        rows = parts.of_files(stream, memory)
-    elif is_dataset:
-        connect(address)
-        rows = parts.of_dataset(source, choice.columns, id_column, choice.exclude)
-    elif choice != Choice():
-        raise ValueError("columns, id_column and exclude choose among columns, but the source is a matrix.")
+    elif isinstance(given, Stream):
+        rows = parts.of_files(given, memory)
     else:
-        matrix = as_matrix(source, "vectors")
-        rows = parts.of_matrix(matrix, None if ids is None else new_ids(state_of(empty), ids, len(matrix)), metadata)
+        connect(address)
+        rows = parts.of_dataset(given, choice.columns, id_column, choice.exclude)
     build_shards(empty, rows, path, shards, memory, address)
     return ShardedIndex(path, address=address, threads=threads)

@@ -8,7 +8,7 @@ import os
 import stat
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -16,7 +16,7 @@ from typing import Any, BinaryIO
 _DRAFT_START, _DRAFT_END = ".nearbound-", ".tmp"
 _OPEN_FILES = "/proc/self/fd"
 _PIECE = 2**20  # bytes
-_START_WRITING = 2  # SYNC_FILE_RANGE_WRITE
+_WITHOUT_WAITING = 2  # SYNC_FILE_RANGE_WRITE
 _ABANDONED_AFTER_SECONDS = 24 * 3600
 
 
@@ -60,30 +60,38 @@ def replacing(path: Path, renaming: contextlib.AbstractContextManager | None = N
             os.close(opened)
 
 
+def require_not_among(path: Path, inputs: Iterable[Path]) -> None:
+    if path.exists() and any(other.exists() and path.samefile(other) for other in inputs):
+        raise ValueError(f"cannot write {path}: it is also an input. Choose another name.")
+
+
 @cache
-def _linux_calls() -> tuple[Any, Any]:
-    """Python has neither. Its `posix_fallocate` writes to every block where a file system cannot reserve them."""
-    library, number, size = ctypes.CDLL(None), ctypes.c_int, ctypes.c_int64
-    library.fallocate.argtypes = number, number, size, size
-    library.sync_file_range.argtypes = number, size, size, ctypes.c_uint
-    return library.fallocate, library.sync_file_range
+def _c_library() -> Any:
+    return ctypes.CDLL(None)
+
+
+def _hint(name: str, file: BinaryIO, *arguments: Any) -> None:
+    """A call that only Linux has, and Python lacks. Any error is left for the writes and the sync to report."""
+    if sys.platform == "linux" and not isinstance(file, io.BytesIO) and (call := getattr(_c_library(), name, None)):
+        call(file.fileno(), *arguments)
+
+
+def start_syncing(file: BinaryIO, start: int, size: int) -> None:
+    """Let the disk take these bytes while other work goes on."""
+    _hint("sync_file_range", file, ctypes.c_int64(start), ctypes.c_int64(size), _WITHOUT_WAITING)
 
 
 def write_through(file: BinaryIO, parts: Sequence[memoryview]) -> None:
-    """Write bytes that will be synced. On Linux, the disk takes each piece while the next is being copied.
-
-    Both system calls are only hints, so their errors are left for the writes and the sync to report.
-    """
-    size = sum(map(len, parts))
-    hinted = size > 2 * _PIECE and sys.platform == "linux" and not isinstance(file, io.BytesIO)
-    if hinted:
-        (reserve, start_writing), sent = _linux_calls(), file.tell()
-        reserve(file.fileno(), 0, sent, size)
+    """Write bytes that will be synced, so that the disk takes each piece while the next is being copied."""
+    sent = end = file.tell()
+    if (size := sum(map(len, parts))) > _PIECE:
+        # Not `os.posix_fallocate`, which writes to every block where a file system cannot reserve them.
+        _hint("fallocate", file, 0, ctypes.c_int64(end), ctypes.c_int64(size))
     for part in parts:
         for start in range(0, len(part), _PIECE):  # which also keeps Ctrl-C prompt
-            file.write(part[start : start + _PIECE])
-            if hinted and (whole := file.tell() & -_PIECE) > sent:
-                start_writing(file.fileno(), sent, whole - sent, _START_WRITING)
+            end += file.write(part[start : start + _PIECE])
+            if (whole := end & -_PIECE) > sent:
+                start_syncing(file, sent, whole - sent)
                 sent = whole
 
 

@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 from nearbound.files.choice import Choice
 from nearbound.files.container import Container
 from nearbound.files.ids import as_kind
-from nearbound.files.replacing import replacing
+from nearbound.files.replacing import replacing, require_not_among
 from nearbound.files.saved import restored
 from nearbound.files.source import Source, is_text
 from nearbound.files.streams import Stream
@@ -72,13 +72,22 @@ def _with_given(batches: Iterable[Batch], count: int, ids: Any, metadata: Any) -
         yield batch if table is None else batch._replace(metadata=table[part])
 
 
-def source_paths(source: Any) -> list[Path] | None:
+def chosen(columns: str | Sequence[str], id_column: str | None, exclude: str | Sequence[str]) -> Choice:
+    vector, left_out = ([names] if isinstance(names, str) else names for names in (columns, exclude))
+    return Choice(vector, left_out, id_column)
+
+
+def opened(source: Any, output: Path, choice: Choice, metadata: bool = True, absolute: bool = False) -> Any:
+    """A `Stream` of the files that `source` names, or else its matrix. Other machines need `absolute` paths."""
     listed = source if isinstance(source, list | tuple) and source else [source]
-    return list(map(Path, listed)) if all(isinstance(item, str | os.PathLike) for item in listed) else None
-
-
-def column_names(given: str | Sequence[str]) -> Sequence[str]:
-    return [given] if isinstance(given, str) else given
+    if all(isinstance(item, str | os.PathLike) for item in listed):
+        paths = (Path(item).absolute() if absolute else Path(item) for item in listed)
+        stream = Stream(list(map(Source, paths)), choice, metadata=metadata)
+        require_not_among(output, stream.paths)
+        return stream
+    if choice != Choice():
+        raise ValueError("columns, id_column and exclude choose among columns, but the source is a matrix.")
+    return as_matrix(source, "vectors")
 
 
 def build(
@@ -116,23 +125,13 @@ def build(
     The other arguments are those of `Index`.
     """
     empty = Index(None, metric, None, None, recall, method, dtype, threads, seed, p=p, trees=trees, split=split)
-    choice, path, memory = (
-        Choice(column_names(columns), column_names(exclude), id_column),
-        Path(path),
-        memory_size(memory),
-    )
+    path, memory = Path(path), memory_size(memory)
     place: Callable[[int], str] = "row {}".format
-    if paths := source_paths(source):
-        stream = Stream([Source(each) for each in paths], choice, metadata=metadata is None)
-        if path.exists() and any(path.samefile(each) for each in stream.paths):
-            raise ValueError(f"cannot write {path}: it is also the input.")
-        batches, count, place = batches_of(stream, memory), stream.rows, stream.place
-    elif choice != Choice():
-        raise ValueError("columns, id_column and exclude choose among a file's columns, but the source is a matrix.")
+    if isinstance(rows := opened(source, path, chosen(columns, id_column, exclude), metadata is None), Stream):
+        batches, count, place = batches_of(rows, memory), rows.rows, rows.place
     else:
-        matrix = as_matrix(source, "vectors")
-        count, step = len(matrix), _batch_size(memory, matrix.shape[1] * matrix.itemsize)
-        batches = (Batch(matrix[first : first + step]) for first in range(0, count, step))
+        count, step = len(rows), _batch_size(memory, rows.shape[1] * rows.itemsize)
+        batches = (Batch(rows[first : first + step]) for first in range(0, count, step))
     build_batches(empty, _with_given(batches, count, ids, metadata), count, path, memory, place)
     container = Container.open(path)
     return restored(Index, container, container.manifest, threads)

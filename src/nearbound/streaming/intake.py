@@ -8,6 +8,7 @@ import numpy as np
 
 from nearbound.files.container import Draft
 from nearbound.files.regions import Region
+from nearbound.files.replacing import start_syncing
 from nearbound.index.ids import IntegerIds, StringIds
 from nearbound.index.snapshot import Settings
 from nearbound.index.vectors import STORAGE_TYPES, owned
@@ -84,6 +85,7 @@ class ValueWriter:
 
     def finish(self) -> WrittenValues:
         assert self._region is not None
+        start_syncing(self._region.file, self._region.offset, self._region.nbytes)
         return WrittenValues(self._region, self._seals, self._blank.dim, self._blank.packed)
 
 
