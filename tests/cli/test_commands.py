@@ -169,7 +169,9 @@ def test_help_loads_nothing_slow():
 
 def test_arrays_need_no_library_for_tables_or_terminals(tmp_path):
     np.save(path := tmp_path / "rows.npy", np.eye(3))
-    assert not spawn("search", path, path)[1] & {"pyarrow.compute", "scipy.sparse", "sklearn", "rich.console"}
+    assert not spawn("similar", path)[1] & {"pyarrow._compute", "scipy.sparse", "sklearn", "rich.console"}
+    out, modules = spawn("reduce", path, "-m", "prefix", "-n", "1")
+    assert out.split() == ["x0", "1", "0", "0"] and "scipy.stats.distributions" not in modules
 
 
 def test_the_example_matches_brute_force_and_loads_no_pandas():

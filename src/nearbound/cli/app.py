@@ -9,6 +9,7 @@ from importlib import import_module
 
 import click
 
+from nearbound.cli.imports import Frugal
 from nearbound.cli.options import share_ann_metric
 from nearbound.cli.parsing import as_command
 from nearbound.cli.terminal import note
@@ -58,17 +59,8 @@ def run(arguments: Sequence[str] | None = None) -> None:
         sys.exit(1)
 
 
-class _WithoutPandas:
-    """PyArrow imports pandas wherever it is installed, which takes longer than a small search. No command uses it."""
-
-    @staticmethod
-    def find_spec(name: str, path: object = None, target: object = None) -> None:
-        if name == "pandas":
-            raise ModuleNotFoundError("the nearbound command does not load pandas", name=name)
-
-
 def main() -> None:
-    sys.meta_path.insert(0, _WithoutPandas)
+    sys.meta_path.insert(0, Frugal())
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # an id that the terminal cannot show is no failure
     # Importing Numba makes many lasting objects. Looking through them for garbage, then and at exit, is wasted time.

@@ -16,7 +16,7 @@ from nearbound.cli.cluster import Fitting, Outputs
 from nearbound.cli.options import Columns, Measure, Reading
 from nearbound.cli.terminal import note, progress_bars
 from nearbound.cli.texts import TextInput
-from nearbound.cluster import nmi, picture, purity
+from nearbound.cluster import nmi, purity
 from nearbound.cluster.kmeans import OBJECTIVES, KMeans, objective
 from nearbound.cluster.summary import Summary, top_terms
 from nearbound.files.output import check_writable, require_apart, writing
@@ -164,6 +164,8 @@ def run(data: Data, fitting: Fitting, outputs: Outputs) -> None:
     if outputs.distances:
         results.deliver_table(_gap_table(summary.gaps), outputs.distances)
     if outputs.plot:
+        from nearbound.cluster import picture
+
         with writing(outputs.plot), plots.figure(13, 5.5) as figure:
             picture.draw(figure, summary, names, data.axis_names)
             plots.save(figure, outputs.plot)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 import nearbound
 from nearbound.cli import inputs, saved, where
@@ -15,7 +16,6 @@ from nearbound.cli.options import Columns, Listing, Measure, Reading
 from nearbound.cli.results import free_name
 from nearbound.cli.searched import Searched, shown_columns
 from nearbound.cli.texts import TextInput, Weighing
-from nearbound.files import compute as pc
 from nearbound.files.choice import named
 from nearbound.files.ids import as_kind
 from nearbound.files.source import Source

@@ -29,7 +29,7 @@ def free_name(name: str, taken: Container[str]) -> str:
 
 def neighbor_table(
     found: Neighbors,
-    query_ids: pa.Array | None,
+    query_ids: pa.Array | np.ndarray | None,
     describe: Callable[[np.ndarray], tuple[pa.Array, dict[str, pa.Array]]],
     keep: np.ndarray | None = None,
 ) -> tuple[pa.RecordBatchReader, int]:

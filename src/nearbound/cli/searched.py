@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 import nearbound
 from nearbound.cli import inputs, reused, saved, where
 from nearbound.cli.options import Columns, Listing, Measure, Reading
-from nearbound.files import compute as pc
 from nearbound.files.choice import named
 from nearbound.files.ids import as_stored
 from nearbound.files.source import Source
@@ -67,7 +67,7 @@ class Searched:
             return np.arange(self._size) if self._data else self.index.ids
         if not self._data:
             return saved.keys_of(self.index, ids)
-        labels = self.labels(np.arange(self._size)).cast(pa.large_string())
+        labels = pa.array(self.labels(np.arange(self._size))).cast(pa.large_string())
         wanted = as_stored(pa.array(ids), labels)
         ids = wanted.to_pylist()
         rows = np.flatnonzero(pc.is_in(labels, wanted).to_numpy(zero_copy_only=False))
@@ -105,10 +105,11 @@ class Searched:
         found, _ = self.search(self.rows(keys), stored=True)
         return found, found.ids != keys[:, None]
 
-    def labels(self, keys: np.ndarray) -> pa.Array:
+    def labels(self, keys: np.ndarray) -> Any:
+        """The rows' ids, as an Arrow array or NumPy's integers."""
         if self._data and self._data.ids is not None:
             return self._data.ids.take(keys)
-        return saved.id_column(keys)
+        return saved.id_column(keys) if keys.dtype == object else keys.astype(np.int64, copy=False)
 
     def describe(self, keys: np.ndarray) -> tuple[pa.Array, dict[str, pa.Array]]:
         """The rows' ids, and the metadata that was asked for."""

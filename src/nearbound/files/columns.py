@@ -7,8 +7,8 @@ from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from nearbound.files import compute as pc
 from nearbound.files import numerals
 from nearbound.files.source import Table, fold, is_text, listing
 

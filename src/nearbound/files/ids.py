@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from nearbound.files import compute as pc
 from nearbound.files.choice import find, named
 from nearbound.files.columns import Column
 from nearbound.files.formats import naming, read

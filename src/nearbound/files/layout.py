@@ -8,8 +8,8 @@ from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from nearbound.files import compute as pc
 from nearbound.files.numerals import MISSING, is_number
 from nearbound.files.source import Table, fold
 

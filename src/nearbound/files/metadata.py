@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from nearbound.files import compute as pc
 from nearbound.files import numerals
 from nearbound.files.columns import Column
 from nearbound.files.source import is_text

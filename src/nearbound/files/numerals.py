@@ -4,8 +4,7 @@ import re
 from collections.abc import Iterable
 
 import pyarrow as pa
-
-from nearbound.files import compute as pc
+import pyarrow.compute as pc
 
 
 def _grammar(point: str, groups: str) -> str:

@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import BinaryIO
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
-from nearbound.files import compute as pc
 from nearbound.files.replacing import replacing
 from nearbound.files.source import is_text
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from nearbound.files import compute as pc
 from nearbound.files import numerals
 from nearbound.files.choice import find
 from nearbound.files.columns import Column, columns_of

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from nearbound.files import compute as pc
 from nearbound.files.choice import Choice, select
 from nearbound.files.columns import Column, columns_of, vector_columns
 from nearbound.files.formats import is_table, naming, read

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from nearbound.files import compute as pc
 from nearbound.files.choice import Choice, find, named, select
 from nearbound.files.columns import Column, columns_of, id_column, vector_columns
 from nearbound.files.formats import READERS, is_table, naming, read
