@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from nearbound.files.replacing import replacing
+from nearbound.files.replacing import replacing, require_not_among
 from nearbound.files.source import is_text
 
 # These suit both Python and Arrow.
@@ -120,11 +120,9 @@ def require_apart(paths: dict[str, Path | None]) -> None:
 
 
 def check_writable(path: Path, inputs: Iterable[Path] = ()) -> None:
-    if path.exists():
-        if any(other.exists() and path.samefile(other) for other in inputs):
-            raise ValueError(f"cannot write {path}: it is also an input. Choose another name.")
-        if not path.is_file() or not os.access(path, os.W_OK):
-            raise ValueError(f"cannot write {path}: it is read-only or not a plain file.")
+    require_not_among(path, inputs)
+    if path.exists() and not (path.is_file() and os.access(path, os.W_OK)):
+        raise ValueError(f"cannot write {path}: it is read-only or not a plain file.")
     with writing(path):
         tempfile.TemporaryFile(dir=path.resolve().parent).close()
 
