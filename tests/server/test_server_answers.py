@@ -1,5 +1,6 @@
 """A reply holds what the library returns, whatever else the server is doing."""
 
+import asyncio
 import datetime
 import decimal
 import threading
@@ -16,6 +17,7 @@ import nearbound
 from nearbound.cli.app import run
 from nearbound.index.searchers import steady
 from nearbound.server import batcher
+from nearbound.server.limits import Limits
 from nearbound.server.served import Served
 
 QUERIES = embeddings(30, 8, seed=1).astype(np.float64)
@@ -91,6 +93,24 @@ def test_only_requests_like_those_that_were_quick_skip_the_search_thread(serve, 
     assert not searched_at_once(50, k=3, **one) and not searched_at_once(50, vectors=QUERIES.tolist())
     assert [searched_at_once(900, **one) for _ in range(3)] == [True, False, False]
     assert metric(client, "batch_queries_sum") == 38
+
+
+def test_quick_requests_that_come_together_are_still_batched(monkeypatch):
+    monkeypatch.setattr(batcher, "_QUICK_SECONDS", 60)
+    own = batcher.Batcher(Limits(), lambda size: None)
+
+    def thread_of_each(queries):
+        return [threading.current_thread().name] * len(queries)
+
+    async def ask_together(count):
+        return [
+            name for (name,) in await asyncio.gather(*(own.answers(0, thread_of_each, [0], 1) for _ in range(count)))
+        ]
+
+    with own.running():
+        threads = [asyncio.run(ask_together(count)) for count in (1, 1, 1, 3)]
+    here, there = threading.current_thread().name, "nearbound-search"
+    assert threads == [[there], [there], [here], [here, there, there]]
 
 
 def test_requests_with_other_options_keep_their_own(serve, index):

@@ -248,7 +248,9 @@ class Snapshot:
         """The row of each id, or -1. It may return `ids` itself."""
         if len(ids) and self.id_kind not in (None, "strings" if ids.dtype.hasobject else "integers"):
             raise TypeError(f"This index's ids are {self.id_kind}, but {name} holds {ids[:1].tolist()[0]!r}.")
-        if len(ids) <= 1 or not self.segments:
+        if not self.segments:
+            return np.full(len(ids), -1)
+        if len(ids) <= 1:
             return np.array([*map(self.row_of, ids.tolist())], np.int64)
         rows = self.segments[0].find(ids)
         for first, segment in zip(self.firsts[1:], self.segments[1:], strict=False):

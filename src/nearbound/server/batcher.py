@@ -1,7 +1,7 @@
 """Searches concurrent requests together.
 
 Nothing waits for a batch to fill. One thread searches, and whatever arrives meanwhile forms the next batches.
-A kind of request that has lately been quicker than the handover to that thread is searched at once, in the event loop.
+A lone request of a kind that has lately been quicker than the handover is searched at once, in the event loop.
 """
 
 import asyncio
@@ -38,21 +38,28 @@ class Batcher:
         self._limits, self._count_batch = limits, count_batch
         self._groups: dict[Hashable, list[_Job]] = {}  # in the order of their turns
         self._changed, self._stopped = threading.Condition(), False
+        self._in_hand = 0
         # By the hash of a key, which would keep its file open: its quick searches in a row, and the size that is quick.
         self._quick: dict[int, tuple[int, float]] = {}
 
     async def answers(self, key: Hashable, search: Search, queries: list[Any], size: int) -> list[bytes]:
         """Of jobs with equal keys, any one's `search` must serve for all, in a time that grows at most with `size`."""
         runs, largest = self._quick.get(hash(key), (0, 0))
-        if runs >= _QUICK_RUNS and size <= largest:
-            return self._timed(key, search, queries, size)
-        job = _Job(
-            search, queries, size, time.monotonic() + self._limits.wait, asyncio.get_running_loop().create_future()
-        )
-        with self._changed:
-            self._groups.setdefault(key, []).append(job)
-            self._changed.notify()
-        return await job.reply
+        loop, is_alone = asyncio.get_running_loop(), not self._in_hand
+        self._in_hand += 1
+        try:
+            if is_alone and runs >= _QUICK_RUNS and size <= largest:
+                return self._timed(key, search, queries, size)
+            job = _Job(search, queries, size, time.monotonic() + self._limits.wait, loop.create_future())
+            with self._changed:
+                self._groups.setdefault(key, []).append(job)
+                self._changed.notify()
+            return await job.reply
+        finally:
+            loop.call_soon(self._let_go)  # so that requests which came with this one know that they are not alone
+
+    def _let_go(self) -> None:
+        self._in_hand -= 1
 
     def _timed(self, key: Hashable, search: Search, queries: list[Any], size: int) -> list[bytes]:
         start = time.perf_counter()
