@@ -28,6 +28,7 @@ from nearbound.stores.encoded import Encoded, EncodingSpace, encode, encode_rows
 from nearbound.stores.levels import choose_levels
 from nearbound.stores.product_frame import ProductFrame
 from nearbound.stores.tile import Hits
+from nearbound.stores.trail import Trail
 from nearbound.stores.values import Values, is_ordinary
 
 _SPAN_BYTES = 3 * 2**17  # codes that stay in cache while a batch of queries passes over them
@@ -230,7 +231,7 @@ class Scan(Method):
         routing = (self._priming(self.lists, query, collector.k), self.lists.starts) if self.lists else (None, None)
         space = EncodingSpace.empty(1, query.dim)
         state = (
-            self.start(query, collector),
+            self.start(query, collector)._replace(hits=Trail.empty()),
             np.zeros(1, np.int32),
             space,
             self.share(part, parts),

@@ -13,10 +13,11 @@ from numba import types
 from nearbound.methods.plain import FETCHED_AHEAD, offer_measured
 from nearbound.metrics.base import CostBound, key_interval, update_cost_limits
 from nearbound.runtime.instructions import GROUP
-from nearbound.runtime.jit import aligned_zeros, inner
+from nearbound.runtime.jit import aligned_zeros, generic, inner
 from nearbound.runtime.lanes import F32, I32, Code, Pointer, Value, Variable, emitted, lowest_bit, prefetch_row
 from nearbound.stores.product_frame import BIAS_ROUNDING
-from nearbound.stores.tile import MOST_MEMBERS, open_rows, score_column, score_level
+from nearbound.stores.tile import MOST_MEMBERS, Hits, open_rows, score_column, score_level
+from nearbound.stores.trail import LONGEST_RUN, Trail, score_run
 
 _LANES = 16
 _MOST_IN_ORDER = 256  # upper ends; more are kept in no order, with the largest of each 16 after them
@@ -169,14 +170,24 @@ def _admit_rows(scan: Any, query: int, group: int, shown: int, costs: Any, colle
         hold(shortlist, query, codes.rows[place], lower, upper, measure, collector)
 
 
-@inner
-def sift(scan: Any, members: Any, first: int, last: int, collector: Any, hidden: Any = None) -> None:
-    """Score the member queries against groups first..last-1, and hold the rows that are not ruled out.
+@generic
+def _sift_for(hits: Any, scan: Any, members: Any, first: Any, last: Any, hidden: Any, collector: Any) -> Any:
+    """A batch passes over one column of groups at a time, and a lone query over a long run of them."""
 
-    `hidden[group, query]` has a bit for each row that the query must not see.
-    """
-    codes, bound, queries, shortlist, hits, _ = scan
-    update_cost_limits(bound, queries, members, first, last, shortlist)
+
+@_sift_for.of(Trail)
+def _sift_runs(hits: Any, scan: Any, members: Any, first: Any, last: Any, hidden: Any, collector: Any) -> Any:
+    limits = scan.shortlist.cost_limits
+    size = LONGEST_RUN if scan.shortlist.key_limits[0] < np.inf else 4  # short runs find a limit first
+    while first < last:
+        for hit in range(score_run(scan.codes, scan.queries, first, min(first + size, last), limits, hits)):
+            _admit_rows(scan, np.int64(0), np.int64(hits.groups[hit]), np.int64(-1), hits.costs[hit], collector)
+        first, size = first + size, min(2 * size, LONGEST_RUN)
+
+
+@_sift_for.of(Hits)
+def _sift_columns(hits: Any, scan: Any, members: Any, first: Any, last: Any, hidden: Any, collector: Any) -> Any:
+    codes, queries, shortlist = scan.codes, scan.queries, scan.shortlist
     for start in range(0, len(members), MOST_MEMBERS):
         some, group = members[start : start + MOST_MEMBERS], first
         while group < last:
@@ -190,3 +201,13 @@ def sift(scan: Any, members: Any, first: int, last: int, collector: Any, hidden:
                     shown = -1 if hidden is None else ~np.int64(hidden[group, query])
                     _admit_rows(scan, query, group, shown, hits.costs[slot, hit], collector)
                 group += 1
+
+
+@inner
+def sift(scan: Any, members: Any, first: int, last: int, collector: Any, hidden: Any = None) -> None:
+    """Score the member queries against groups first..last-1, and hold the rows that are not ruled out.
+
+    `hidden[group, query]` has a bit for each row that a query of a batch must not see.
+    """
+    update_cost_limits(scan.bound, scan.queries, members, first, last, scan.shortlist)
+    _sift_for(scan.hits, scan, members, first, last, hidden, collector)

@@ -82,7 +82,7 @@ class Level:
     def __init__(self, code: Code, codes: Any, queries: Any, number: Value | int) -> None:
         self.code, self.codes, self.queries, self.number = code, codes, queries, number
         self.pairing = _pairing(codes.frame)
-        self._ahead: tuple[Variable, Value] | None = None
+        self._ahead: tuple[Variable, list[Value | int]] | None = None  # an offset, and its strides in each step
         self.first_step = codes.frame.edges[number] // 4
         self.steps = (codes.frame.edges[number + 1] + 3) // 4 - self.first_step
         self.bytes = codes.bytes + self.first_step * 4 * codes.biases.shape[0]
@@ -95,8 +95,18 @@ class Level:
         tiles = (members + self.pairing.tile[0] - 1) // self.pairing.tile[0]
         self._ahead = (
             Variable(self.steps * 64 * (groups[-1] + 1)),
-            (self.code.constant(64 * len(groups)) // tiles + 1).at_most(64),
+            [(self.code.constant(64 * len(groups)) // tiles + 1).at_most(64)],
         )
+
+    def stream(self, groups: Sequence[Value], lead: int) -> None:
+        """While one query passes over these groups, fetch as many bytes from `lead` further on."""
+        self._ahead = Variable(self.steps * 64 * groups[0] + lead), [64] * len(groups)
+
+    def fetch(self, group: Value) -> None:
+        for array in (self.codes.scales, self.codes.slacks):
+            (array.row(self.number) + group * GROUP).prefetch()
+        with self.code.loop(0, self.steps) as step:
+            (self.group_bytes(group) + step * 64).prefetch(soon=False)
 
     def _sums(self, members: Sequence[Value], groups: Sequence[Value], start: Value, stop: Value) -> list[Value]:
         code, pairing = self.code, self.pairing
@@ -110,9 +120,10 @@ class Level:
 
         def add(bank: list[Variable], step: Value) -> None:
             if self._ahead:
-                offset, pace = self._ahead
-                (self.bytes + offset.value).prefetch(soon=False)
-                offset.value += pace
+                offset, strides = self._ahead
+                for stride in strides:
+                    (self.bytes + offset.value).prefetch(soon=False)
+                    offset.value += stride
             vectors = [(row + step * 64).load(64) for row in rows]
             for n, word in enumerate(words):
                 spread = word[step].spread(GROUP).view(I8)
@@ -177,18 +188,21 @@ class Level:
                 yield query, costs[n * len(groups) : (n + 1) * len(groups)]
 
 
-class _Bucket:
-    """Emits writes to one group's hits."""
+class Bucket:
+    """Emits writes to a list of hits, each with its costs and the number of its query or its group."""
 
-    def __init__(self, code: Code, hits: Any, number: Value | int) -> None:
-        self.costs, self.queries = hits.costs + hits.queries.shape[1] * number * GROUP, hits.queries.row(number)
-        self.count = Variable(code.constant(0))
+    def __init__(self, code: Code, costs: Pointer, numbers: Pointer) -> None:
+        self.costs, self.numbers, self.count = costs, numbers, Variable(code.constant(0))
 
-    def keep(self, query: Value, costs: Value, open_rows: Value) -> None:
+    @classmethod
+    def of(cls, code: Code, hits: Any, slot: Value | int) -> "Bucket":
+        return cls(code, hits.costs + hits.queries.shape[1] * slot * GROUP, hits.queries.row(slot))
+
+    def keep(self, number: Value, costs: Value, open_rows: Value) -> None:
         """Write the hit in any case and count it only if it is one, which costs less than a branch."""
         place = self.count.value
         (self.costs + place * GROUP).store(costs)
-        self.queries[place] = query.to(I32)
+        self.numbers[place] = number.to(I32)
         self.count.value = place + open_rows.differs(0).to(I64)
 
 
@@ -202,7 +216,7 @@ def score_column(
     width = (last - first >= wide).choose(code.constant(wide), 1)
     for case in dict.fromkeys((wide, 1)):
         with code.when(width.equals(case)):
-            groups, buckets = [first + n for n in range(case)], [_Bucket(code, hits, n) for n in range(case)]
+            groups, buckets = [first + n for n in range(case)], [Bucket.of(code, hits, n) for n in range(case)]
             level.fetch_after(groups, members.shape[0])
             for query, costs in level.first_costs(members, groups):
                 opens = [level.is_open(query, group, cost, limits) for group, cost in zip(groups, costs, strict=True)]
@@ -219,10 +233,10 @@ def score_level(
     code: Code, codes: Any, queries: Any, number: Value, group: Value, limits: Pointer, hits: Any, slot: Value
 ) -> None:
     """Add a level to each hit of the group, whose place in its column is `slot`, and drop those that it rules out."""
-    level, bucket = Level(code, codes, queries, number), _Bucket(code, hits, slot)
+    level, bucket = Level(code, codes, queries, number), Bucket.of(code, hits, slot)
     level.fetch_after([group], hits.counts[slot])
     for numbers in level.each_tile(hits.counts[slot], (4, 1)):
-        members = [bucket.queries[n].to(I64) for n in numbers]
+        members = [bucket.numbers[n].to(I64) for n in numbers]
         costs = level.costs(members, [group], [bucket.costs + n * GROUP for n in numbers])
         for query, cost in zip(members, costs, strict=True):
             bucket.keep(query, cost, level.is_open(query, group, cost, limits))
