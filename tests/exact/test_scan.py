@@ -11,6 +11,12 @@ from nearbound.methods import scan
 GEOMETRIES = ["cosine", "dot", "euclidean", "ts-ss", "manhattan", "chebyshev"]  # one metric for each kind of bound
 
 
+@pytest.fixture(autouse=True)
+def careful(monkeypatch):
+    """Cluster and rotate few rows too."""
+    monkeypatch.setattr(scan, "_CACHED_BYTES", 0)
+
+
 def check(rows, queries, metric, ks=(1, 10)):
     """Check the scan against the oracle, and against the plain scan bit for bit, which settles near ties too."""
     index, plain = (nearbound.Index(rows, metric, method=method) for method in ("scan", "plain"))
@@ -19,6 +25,8 @@ def check(rows, queries, metric, ks=(1, 10)):
         found = index.search(queries, k)
         truth.check_nearest(found, k)
         assert_identical(found, plain.search(queries, k))
+    for query, *expected in zip(queries[-4:], *(side[-4:] for side in found), strict=True):  # prepared calls
+        assert_identical(index.search(query, k), expected)
     for radius in np.quantile(found.distances[:, -1], [0.2, 0.6], method="lower"):  # some row lies exactly on it
         answers = index.within(queries, radius)
         truth.check_within(answers, radius)

@@ -32,6 +32,7 @@ from nearbound.stores.trail import Trail
 from nearbound.stores.values import Values, is_ordinary
 
 _SPAN_BYTES = 3 * 2**17  # codes that stay in cache while a batch of queries passes over them
+_CACHED_BYTES = 5 * 2**18  # codes that a core keeps in its own cache are scanned too fast to repay any care
 _HOPELESS = 0.3  # when the codes leave this share of the rows, the plain scan is faster
 _PRIMING_EFFORT = 0.05
 _BAND_WIDTH = 0.02  # in the logarithm of the norm
@@ -155,8 +156,9 @@ class Scan(Method):
         """Prepare the rows with as much care as the expected number of `queries` repays."""
         assert metric.geometry is not None
         random, count, lists = np.random.default_rng(seed), len(values), None
+        queries = queries if count >= 8192 and count * (values.dim + 12) > _CACHED_BYTES else 0
         norms = row_norms(values, threads) if metric.uses_norms else None
-        if count >= 8192 and queries > 32 * math.sqrt(count):
+        if queries > 32 * math.sqrt(count):
             lists = _cluster(values, metric, norms, random, threads)
             rows = lists.rows
         else:

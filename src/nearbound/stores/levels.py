@@ -19,23 +19,24 @@ _TILE_OVERHEAD, _HIT_OVERHEAD, _HIT_RATE = 20, 200, 2.0
 ROTATION_WORK = 4  # a float32 multiply-add, in byte multiply-adds
 
 
+def _squares(rows: np.ndarray) -> np.ndarray:
+    return np.vecdot(rows, rows)
+
+
 def _costs(frame: ProductFrame, queries: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    return (0 if frame.products else np.einsum("ij,ij->i", rows, rows) / 2) - queries @ rows.T
+    return (0 if frame.products else _squares(rows) / 2) - queries @ rows.T
 
 
 def _hit_rates(frame: ProductFrame, queries: np.ndarray, rows: np.ndarray, edges: list[int], limits: Any) -> dict:
     """For each edge, the share of groups that a level ending there would not rule out."""
     excess, rates = _costs(frame, queries * 0, rows) - limits[:, None], {}
+    wholes, heads = [_squares(part) for part in (queries, rows)], [0, 0]
     for start, stop in itertools.pairwise([0, *edges]):
         excess -= queries[:, start:stop] @ rows[:, start:stop].T
-        a, b = (_slacks(part, stop) for part in (queries, rows))
-        rates[stop] = (excess <= np.outer(a, b)).reshape(-1, GROUP).any(axis=1).mean()
+        heads = [head + _squares(part[:, start:stop]) for head, part in zip(heads, (queries, rows), strict=True)]
+        slacks = [np.sqrt(whole - 0.98 * head) for whole, head in zip(wholes, heads, strict=True)]
+        rates[stop] = (excess <= np.outer(*slacks)).reshape(-1, GROUP).any(axis=1).mean()
     return rates
-
-
-def _slacks(rows: np.ndarray, edge: int) -> np.ndarray:
-    head, rest = rows[:, :edge], rows[:, edge:]
-    return np.sqrt(0.02 * np.einsum("ij,ij->i", head, head) + np.einsum("ij,ij->i", rest, rest))
 
 
 def _work(edges: tuple[int, ...], rates: dict) -> float:
@@ -52,20 +53,20 @@ def choose_levels(
     """
     count, dim = len(values), values.dim
     rotates = dim <= _MOST_ROTATED_DIMS and count >= 8 * dim and queries > 3 * ROTATION_WORK * dim
-    if dim < 3 * VECTOR or count < 4096 or (queries < 8000 and not rotates):
+    if dim < 3 * VECTOR or (queries < 8000 and not rotates):
         return frame
     groups = random.choice(count // GROUP, min(max(count // 25, 4096), 2**22 // dim) // GROUP, replace=False)
-    rows = frame.place(values.array[order[groups[:, None] * GROUP + np.arange(GROUP)].ravel()])
+    rows = frame.place(values.array, order[groups[:, None] * GROUP + np.arange(GROUP)].ravel())
     places = random.integers(0, count, _TRIAL_QUERIES)
-    trial, rotation = frame.place(values.array[order[places]], as_queries=True), None
+    trial, rotation = frame.place(values.array, order[places], as_queries=True), None
     # A query's limit is about its third best among the rows stored around it or, in no useful order, a sample's best.
-    around = (frame.place(values.array[order[max(0, place - 256) : place + 256]]) for place in places)
+    around = (frame.place(values.array, order[max(0, place - 256) : place + 256]) for place in places)
     nearby = [np.sort(_costs(frame, query[None], window)[0])[3] for query, window in zip(trial, around, strict=True)]
     limits = np.minimum(nearby, np.sort(_costs(frame, trial, rows), axis=1)[:, 1 + 25 * len(rows) // count])
     if rotates:
-        fitted = frame.place(values.array[:: max(1, count // min(16 * dim, 2**23 // dim))])
-        lengths = np.linalg.norm(fitted, axis=1, keepdims=True)
-        rotation = principal_axes(fitted / np.maximum(lengths, 2))  # outliers do not get to choose the axes
+        fitted = frame.place(values.array, np.arange(0, count, max(1, count // min(16 * dim, 2**23 // dim))))
+        fitted /= np.sqrt(_squares(fitted).clip(4))[:, None]  # outliers do not get to choose the axes
+        rotation = principal_axes(fitted)
         trial, rows = trial @ rotation.astype(np.float32), rows @ rotation.astype(np.float32)
     edges = sorted({round(dim * share / VECTOR) * VECTOR for share in _SHARES} & set(range(VECTOR, dim - VECTOR + 1)))
     rates = _hit_rates(frame, trial, rows, edges, limits)

@@ -18,10 +18,10 @@ from numba import types
 from nearbound.metrics.base import Geometry
 from nearbound.runtime import instructions
 from nearbound.runtime.instructions import BLOCK_STEPS, ROW_NORM_LIMIT
-from nearbound.runtime.jit import frozen, inner
+from nearbound.runtime.jit import frozen, inner, kernel
 from nearbound.runtime.lanes import F32, F64, I8, I32, Code, Pointer, Value, Variable, emitted, prefetch_row
-from nearbound.stores.encoded import VECTOR, encode_rows
-from nearbound.stores.values import widen
+from nearbound.stores.encoded import VECTOR, Encoded, encode_rows
+from nearbound.stores.values import Values, widen
 from nearbound.transforms.linear import PANEL, as_panels, multiply
 
 _WEIGHT = 0.009  # the slack is tightest where this is the relative error of rounding
@@ -47,7 +47,8 @@ class ProductFrame(NamedTuple):
         """One level and no rotation. Far outliers move neither the centre nor the scale."""
         sample, dim = sample.astype(np.float64), sample.shape[1]
         if geometry is Geometry.DIRECTIONS:
-            sample = _unit_rows(sample)
+            norms = np.sqrt(np.einsum("ij,ij->i", sample, sample))
+            sample /= np.where(norms > 0, norms, 1)[:, None]
         spreads = np.linalg.norm(sample - np.median(sample[:: -(-len(sample) // 63)], axis=0), axis=1)
         typical = float(np.median(spreads[spreads > 1e-100])) if (spreads > 1e-100).any() else 1.0
         centre = np.zeros(dim + PANEL - 1 & -PANEL)
@@ -67,19 +68,13 @@ class ProductFrame(NamedTuple):
         panels = self.rotation if rotation is None else as_panels(rotation)
         return self._replace(edges=frozen(np.array(edges, np.int64)), rotation=panels)
 
-    def place(self, rows: np.ndarray, as_queries: bool = False) -> np.ndarray:
-        """The rows as they are before rotation, as float32, for fitting. Far outliers are pulled in."""
-        placed = _unit_rows(rows.astype(np.float64)) if self.directions else rows.astype(np.float64)
-        if not (as_queries and self.products):
-            placed -= self.centre[: rows.shape[1]]
-        placed *= math.sqrt(self.unit)
-        return np.clip(placed, -1e6, 1e6, out=placed).astype(np.float32)
-
-
-def _unit_rows(rows: np.ndarray) -> np.ndarray:
-    norms = np.sqrt(np.einsum("ij,ij->i", rows, rows))
-    rows /= np.where(norms > 0, norms, 1)[:, None]
-    return rows
+    def place(self, rows: np.ndarray, picks: np.ndarray | None = None, as_queries: bool = False) -> np.ndarray:
+        """The picked rows, or all, as they are before rotation, for fitting. Far outliers are pulled in."""
+        picks, dim = np.arange(len(rows)) if picks is None else picks, rows.shape[1]
+        placed, given = np.empty((len(picks), len(self.centre)), np.float32), Values(np.ascontiguousarray(rows)).rows()
+        space = np.zeros(len(self.centre)), Encoded.empty(1, dim, 1)
+        _place_rows(self, given, picks.astype(np.int32), as_queries, space, placed)
+        return placed.clip(-1e6, 1e6, out=placed)[:, :dim]
 
 
 @emitted(types.float64)
@@ -140,7 +135,8 @@ def _round_level(
 
 @inner
 def place_row(frame: Any, widened: Any, as_query: bool, placed: Any, out: Any, place: int) -> None:
-    norm, scale, dim = math.sqrt(_dot(widened, widened)), math.sqrt(frame.unit), frame.edges[-1]
+    scale, dim = math.sqrt(frame.unit), frame.edges[-1]
+    norm, fingerprint = math.sqrt(_dot(widened[:dim], widened)), _dot(widened[:dim], frame.witness)
     stretch = 1 / norm if frame.directions and norm > 0 else 1.0
     square = _shift(widened, stretch, frame.centre, 0.0 if as_query and frame.products else 1.0, scale, placed)
     # `own` is this vector's own part of the cost; `size` is what float64 rounding of a distance is relative to.
@@ -151,13 +147,22 @@ def place_row(frame: Any, widened: Any, as_query: bool, placed: Any, out: Any, p
     if frame.products:
         own = -_dot(widened, frame.centre) * frame.unit if as_query else 0.0
         size = norm * math.sqrt(_dot(frame.centre, frame.centre)) * frame.unit
-    out.norms[place], out.offsets[place], out.fingerprints[place] = norm, own, _dot(widened, frame.witness)
+    out.norms[place], out.offsets[place], out.fingerprints[place] = norm, own, fingerprint
     out.margins[place] = 8 * (dim + 16) * _FLOAT64 * size + 1e-30 + 1e-300 * frame.unit
     out.biases[place] = own * (1 - BIAS_ROUNDING)
     out.slacks[place, 0] = 0
     if not max(square, abs(0.0 if as_query else own)) < _WILD:
         _shift(widened, 0.0, frame.centre, 0.0, 0.0, placed)
         out.biases[place], out.slacks[place, 0] = 0, np.inf
+
+
+@kernel
+def _place_rows(frame: Any, rows: Any, picks: Any, as_queries: bool, space: Any, placed: Any) -> None:
+    widened, unused = space
+    for n in range(len(picks)):
+        prefetch_row(rows.data, picks[min(n + 2, len(picks) - 1)])
+        widen(rows, picks[n], widened)
+        place_row(frame, widened, as_queries, placed[n], unused, np.int64(0))
 
 
 @inner
