@@ -45,7 +45,8 @@ def test_the_tree_answers_as_the_scan_does(metric, dim):
         for k in (1, 40):
             assert_nearest(batches.nearest(tree, Values(queries), k, 2), matrix, k)
         for radius in (-1.0, 0.0, float(np.sort(matrix[-3])[20]), np.inf):
-            for (found, _), line in zip(batches.within(tree, Values(queries), radius, 2), matrix, strict=True):
+            starts, near, _ = batches.matches(tree, Values(queries), radius, 2)
+            for found, line in zip(np.split(near, starts[1:-1]), matrix, strict=True):
                 np.testing.assert_array_equal(np.sort(found), np.flatnonzero(line <= radius))
 
 

@@ -99,6 +99,11 @@ def _sparse_method(queries: Any, matrix: Any, metric: Metric, k: int, threads: i
     return method, wanted
 
 
+def one_off_method(queries: Any, matrix: Any, metric: Metric, k: int, threads: int) -> tuple[Method, Values]:
+    """The exact method that suits this one batch, and its checked queries. A k of 0 stands for a radius."""
+    return (_sparse_method if _is_sparse(queries, matrix) else _dense_method)(queries, matrix, metric, k, threads)
+
+
 def _index(matrix: Any, metric: str, p: float | None, recall: float, threads: int | None) -> Any:
     from nearbound.index.index import Index  # which a plain search need not wait for
 
@@ -147,8 +152,7 @@ def search(
                 index = _index(matrix, metric, p, recall, threads)
                 index.calibrate(asked)
             return index.search(asked, k)
-        choose = _sparse_method if _is_sparse(given, matrix) else _dense_method
-        found = batches.nearest(*choose(asked, matrix, measure, k, threads), k, threads)
+        found = batches.nearest(*one_off_method(asked, matrix, measure, k, threads), k, threads)
     rows, distances = found
     return Neighbors(rows, distances, measure) if given.ndim == 2 else Neighbors(rows[0], distances[0], measure)
 

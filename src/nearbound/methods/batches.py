@@ -1,6 +1,5 @@
 """Shares a search among threads, by queries or by rows, and puts the answers in order."""
 
-import itertools
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -131,8 +130,3 @@ def matches(method: Method, queries: Values, radius: float, threads: int) -> Mat
     found.insert(0, (np.zeros(2, np.int64), np.empty(0, np.int64), np.empty(0)))  # for the first start
     starts, rows, distances = zip(*found, strict=True)
     return np.cumsum(np.concatenate(list(map(np.diff, starts)))), np.concatenate(rows), np.concatenate(distances)
-
-
-def within(method: Method, queries: Values, radius: float, threads: int) -> list[Found]:
-    starts, rows, distances = matches(method, queries, radius, threads)
-    return [(rows[a:b], distances[a:b]) for a, b in itertools.pairwise(starts.tolist())]
