@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from nearbound.index.arrays import MAX_DIMENSIONS, as_rows, as_vectors, require_matrix, require_shape
 from nearbound.index.device import find_device, search_on_gpu
-from nearbound.index.neighbors import Neighbors
+from nearbound.index.neighbors import Neighbors, drop_own
 from nearbound.index.vectors import (
     as_queries,
     as_sparse,
@@ -174,6 +174,9 @@ def similar(
     [[1], [0], [1]]
     """
     matrix, k = require_matrix(as_vectors(vectors, "vectors"), "vectors"), whole_number(k, "k", 1)
+    measure, _ = find_metric(metric, p), checked_recall(recall)
+    if found := _small(matrix, matrix, measure, threads, min(k + 1, len(matrix))):
+        return Neighbors(*drop_own(*found, np.arange(len(matrix)), k), measure)
     with one_job(len(matrix), k + 1):
         index = _index(matrix, metric, p, recall, threads)
     return index.similar(k=k)

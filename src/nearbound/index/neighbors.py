@@ -16,6 +16,19 @@ def _on_host(array: Any) -> np.ndarray:
     return np.asarray(array.cpu() if hasattr(array, "cpu") else array)
 
 
+def drop_own(rows: np.ndarray, distances: np.ndarray, own: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """From up to k + 1 neighbours of stored rows, drop each row itself, or the last where copies crowded it out."""
+    if not rows.shape[1]:
+        return rows, distances
+    if len(own) and not np.count_nonzero(rows[:, 0] != own):  # as is usual
+        return rows[:, 1:].copy(), distances[:, 1:].copy()
+    others, wide = rows != own[:, None], rows.shape[1]
+    if wide <= k and others.all():
+        return rows, distances
+    others[:, -1] &= ~others.all(axis=1)
+    return rows[others].reshape(len(own), wide - 1), distances[others].reshape(len(own), wide - 1)
+
+
 class Items(NamedTuple):
     """Stored rows. `metadata` is None for an index without any."""
 

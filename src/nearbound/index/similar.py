@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from nearbound.index.neighbors import drop_own
 from nearbound.index.searchers import Found
 from nearbound.index.snapshot import Snapshot, View
 from nearbound.methods.batches import require_room
@@ -14,19 +15,6 @@ _FEWEST_ORDERED = 4096  # queries
 def recall_of_stored(recall: float) -> float:
     """What to aim for when stored rows are the queries. Each drew its centre towards itself, and so looks easy."""
     return 1 - 0.65 * (1 - recall)
-
-
-def drop_own(rows: np.ndarray, distances: np.ndarray, own: np.ndarray, k: int) -> Found:
-    """From up to k + 1 neighbours of stored rows, drop each row itself, or the last where copies crowded it out."""
-    if not rows.shape[1]:
-        return rows, distances
-    if len(own) and not np.count_nonzero(rows[:, 0] != own):  # as is usual
-        return rows[:, 1:].copy(), distances[:, 1:].copy()
-    others, wide = rows != own[:, None], rows.shape[1]
-    if wide <= k and others.all():
-        return rows, distances
-    others[:, -1] &= ~others.all(axis=1)
-    return rows[others].reshape(len(own), wide - 1), distances[others].reshape(len(own), wide - 1)
 
 
 def _locality_order(state: Snapshot, rows: np.ndarray) -> np.ndarray:

@@ -16,7 +16,7 @@ from nearbound.methods.base import MOST_RANKED, Method, Work, pair_work
 from nearbound.methods.lists import Clustering, Lists, fit_frame
 from nearbound.methods.plain import WORK_IN_A_CALL, PlainScan
 from nearbound.methods.routing import route, take_members
-from nearbound.methods.shortlist import Scanning, Shortlist, restart, settle_all, sift
+from nearbound.methods.shortlist import Scanning, Shortlist, restart, settle_all, sift, tighten
 from nearbound.metrics.base import Metric
 from nearbound.runtime import instructions
 from nearbound.runtime.instructions import GROUP
@@ -89,6 +89,7 @@ def _prime(scan: Any, routes: Any, starts: Any, collector: Any) -> None:
     route(routes)
     sift_lists(scan, routes, starts, 0, 48 + scan.shortlist.k // 2, collector)  # copies of one row can fill a huge list
     for query in range(len(collector.counts)):
+        tighten(scan.shortlist, query)
         restart(scan.shortlist, query, scan.shortlist.key_limits[query])
         collector.counts[query] = 0
 

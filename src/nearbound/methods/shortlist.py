@@ -14,24 +14,26 @@ from nearbound.methods.plain import FETCHED_AHEAD, offer_measured
 from nearbound.metrics.base import CostBound, key_interval, update_cost_limits
 from nearbound.runtime.instructions import GROUP
 from nearbound.runtime.jit import aligned_zeros, generic, inner
-from nearbound.runtime.lanes import F32, I32, Code, Pointer, Value, Variable, emitted, lowest_bit, prefetch_row
+from nearbound.runtime.lanes import F32, I32, I64, Code, Pointer, Value, Variable, emitted, lowest_bit, prefetch_row
 from nearbound.stores.product_frame import BIAS_ROUNDING
 from nearbound.stores.tile import MOST_MEMBERS, Hits, open_rows, score_column, score_level
 from nearbound.stores.trail import LONGEST_RUN, Trail, score_run
 
 _LANES = 16
-_MOST_IN_ORDER = 256  # upper ends; more are kept in no order, with the largest of each 16 after them
+_MOST_IN_ORDER = 128  # upper ends; more are gathered in no order, and thinned out when their room is full
 
 
 @lru_cache(16)
 def _blank_uppers(k: int) -> np.ndarray:
-    counts = [k, -(-k // _LANES)] if k > _MOST_IN_ORDER else [k]
-    return np.concatenate([np.repeat(np.array([-np.inf, np.inf], np.float32), [-n % _LANES, n]) for n in counts])
+    if k > _MOST_IN_ORDER:
+        return np.full(k + k // 4 + _LANES & -_LANES, np.inf, np.float32)
+    return np.repeat(np.array([-np.inf, np.inf], np.float32), [-k % _LANES, k])
 
 
 class Shortlist(NamedTuple):
     k: int  # 0 where the limit is a radius
     uppers: np.ndarray  # (queries, k padded) float32: the k smallest upper ends, after -inf
+    gathered: np.ndarray  # (queries,) int64: how many there are, where they are in no order
     key_limits: np.ndarray  # (queries,) float32
     cost_limits: np.ndarray  # (queries,) float32: the same limits as costs, for the rows being scanned
     rows: np.ndarray  # (queries, room) int32
@@ -46,7 +48,8 @@ class Shortlist(NamedTuple):
         uppers[:] = blank
         cost_limits = limits if isinstance(bound, CostBound) else np.empty_like(limits)
         rows, lowers = np.empty((count, room), np.int32), np.empty((count, room), np.float32)
-        return cls(k, uppers, limits, cost_limits, rows, lowers, np.zeros(count, np.int64), np.zeros(1, np.int64))
+        tallies = np.zeros(2 * count + 1, np.int64)
+        return cls(k, uppers, tallies[:count], limits, cost_limits, rows, lowers, tallies[count:-1], tallies[-1:])
 
 
 class Scanning(NamedTuple):
@@ -63,12 +66,9 @@ class Scanning(NamedTuple):
 @inner
 def restart(shortlist: Any, query: int, limit: float) -> None:
     """Forget the query's rows. At least k rows must have keys within `limit`."""
-    shortlist.counts[query], shortlist.key_limits[query] = 0, limit
-    k, width = shortlist.k, shortlist.uppers.shape[1]
-    end = k + _LANES - 1 & -_LANES
-    for place in range(width):
-        is_used = place >= (end - k if place < end else width - end // _LANES)
-        shortlist.uppers[query, place] = limit if is_used else -np.inf
+    shortlist.counts[query], shortlist.gathered[query], shortlist.key_limits[query] = 0, 0, limit
+    for place in range(-shortlist.k % _LANES, shortlist.uppers.shape[1] if shortlist.k <= _MOST_IN_ORDER else 0):
+        shortlist.uppers[query, place] = limit
 
 
 @emitted(types.float32)
@@ -83,23 +83,38 @@ def _insert_in_order(code: Code, uppers: Pointer, query: Value, key: Value) -> V
     return latest.value[_LANES - 1]
 
 
-@emitted(types.float32)
-def _replace_largest(code: Code, uppers: Pointer, query: Value, k: Value, largest: Value, key: Value) -> Value:
-    """Put a smaller key in the place of the largest, and return the new largest."""
-    line, end, lanes = uppers.row(query), k + _LANES - 1 & -_LANES, code.counting(I32, _LANES)
-    place = Variable(end)
-    with code.loop(end, uppers.shape[1], _LANES) as at:
-        holders = (line + at).load(_LANES).equals(largest).mask()
-        place.value = holders.equals(0).choose(place.value, at + holders.lowest_bit())
-    block = line + end + (place.value - uppers.shape[1]) * _LANES
-    keys = block.load(_LANES)
-    block.store(keys := lanes.equals(keys.equals(largest).mask().lowest_bit().to(I32)).choose(key, keys))
-    peak, top = keys.fold(Value.at_least), Variable(code.constant(-np.inf, F32, _LANES))
-    with code.loop(end, uppers.shape[1], _LANES) as at:
-        peaks = lanes.equals((place.value - at).to(I32)).choose(peak, (line + at).load(_LANES))
-        (line + at).store(peaks)
-        top.value = top.value.at_least(peaks)
-    return top.value.fold(Value.at_least)
+def _flipped(bits: Value) -> Value:
+    """Turns the bits of floats into integers in the same order, and back."""
+    return (bits < 0).choose(bits ^ 0x7FFFFFFF, bits)
+
+
+@emitted()
+def tighten(code: Code, shortlist: Any, query: Value) -> None:
+    """Where upper ends are gathered in no order, bisect for a limit that k or a few more are within, and keep those."""
+    line, count, k = shortlist.uppers.row(query), shortlist.gathered[query], shortlist.k
+    with code.when((k > _MOST_IN_ORDER) & (count >= k), likely=False):
+        low, high = (Variable(code.constant(end, F32, _LANES)) for end in (np.inf, -np.inf))
+        with code.loop(count, count + (_LANES - 1) & -_LANES) as place:
+            line[place] = code.constant(np.nan, F32)
+        with code.loop(0, count, _LANES) as at:
+            keys = (line + at).load(_LANES)
+            low.value, high.value = low.value.at_most(keys), high.value.at_least(keys)
+        ends = low.value.fold(Value.at_most), high.value.fold(Value.at_least)
+        low, high = (Variable(_flipped(end.view(I32)).to(I64)) for end in ends)
+        with code.as_long_as(lambda: low.value < high.value):
+            middle, within = low.value + ((high.value - low.value) >> 1), Variable(code.constant(0, I32, _LANES))
+            with code.loop(0, count, _LANES) as at:
+                within.value += ((line + at).load(_LANES) <= _flipped(middle.to(I32)).view(F32)).to(I32)
+            spare = within.value.fold().to(I64) - k
+            high.value = (spare < 0).choose(high.value, middle)
+            low.value = (spare < 0).choose(middle + 1, (spare <= k >> 6).choose(middle, low.value))
+        limit, kept = _flipped(high.value.to(I32)).view(F32), Variable(code.constant(0))
+        with code.loop(0, count) as place:
+            line[kept.value] = key = line[place]
+            kept.value += (key < limit).to(I64)
+        with code.loop(kept.value, k) as place:
+            line[place] = limit
+        shortlist.gathered[query], shortlist.key_limits[query] = kept.value.at_least(k), limit
 
 
 @emitted(types.int64)
@@ -116,6 +131,7 @@ def _drop_losers(code: Code, shortlist: Any, query: Value) -> Value:
 
 @inner
 def _fetch_finalists(shortlist: Any, query: int, measure: Any) -> None:
+    tighten(shortlist, query)
     for entry in range(min(_drop_losers(shortlist, query), FETCHED_AHEAD)):
         prefetch_row(measure.data, shortlist.rows[query, entry])
     prefetch_row(measure.queries.data, query)
@@ -146,9 +162,10 @@ def hold(shortlist: Any, query: int, row: int, lower: float, upper: float, measu
     shortlist.rows[query, count], shortlist.lowers[query, count] = row, lower
     shortlist.counts[query] = count + (lower <= shortlist.key_limits[query])
     if shortlist.k > _MOST_IN_ORDER:
-        key, limit = np.float32(upper), shortlist.key_limits[query]
-        if key < limit:
-            shortlist.key_limits[query] = _replace_largest(shortlist.uppers, query, shortlist.k, limit, key)
+        key, place = np.float32(upper), shortlist.gathered[query]
+        shortlist.uppers[query, place], shortlist.gathered[query] = key, place + (key < shortlist.key_limits[query])
+        if shortlist.gathered[query] == shortlist.uppers.shape[1]:
+            tighten(shortlist, query)
     elif shortlist.k > 0:
         shortlist.key_limits[query] = _insert_in_order(shortlist.uppers, query, upper)
     if count + 1 == room and _drop_losers(shortlist, query) > room * 3 // 4:

@@ -14,7 +14,7 @@ import numpy as np
 from nearbound.metrics.base import Metric
 from nearbound.metrics.pairs import LANES, Combine, Element, Pairs, each_vector, measuring_routine
 from nearbound.runtime import instructions
-from nearbound.runtime.lanes import F64, I64, Code, Pointer, Value, Variable, joined, lane_totals
+from nearbound.runtime.lanes import F64, I32, I64, Code, Pointer, Value, Variable, joined, lane_totals
 
 PANEL_ROWS = 16
 
@@ -119,8 +119,15 @@ def panel_address(metric: Metric, element: Element, only_width: int = 0) -> int:
                         (_column(panel, width, offset + n) + half).store(column)
 
                 if only_width:
-                    for n in range(only_width):
-                        (panel + n * PANEL_ROWS + half).store(code.vector([row.view(I64)[n] for row in rows]))
+                    numbers = (picks + place + half).load(LANES, count - place - half)
+                    adjacent = (numbers - code.counting(I32, LANES)).equals(numbers[0]).mask().equals(2**LANES - 1)
+                    with code.when(adjacent):
+                        words = (data + numbers[0].to(I64) * stride).view(I64).load(LANES * only_width)
+                        for n in range(only_width):
+                            (panel + n * PANEL_ROWS + half).store(words.pick(range(n, LANES * only_width, only_width)))
+                    with code.when(adjacent ^ 1):
+                        for n in range(only_width):
+                            (panel + n * PANEL_ROWS + half).store(code.vector([row.view(I64)[n] for row in rows]))
                 else:
                     each_vector(code, width, turn)
             with code.loop(0, query_count, at_once) as first:
