@@ -16,9 +16,9 @@ from nearbound.files.container import Container
 from nearbound.index.arrays import as_array
 from nearbound.index.ids import as_ids, is_one_id, missing_ids
 from nearbound.index.index import state_of
-from nearbound.index.neighbors import Items, Neighbors
+from nearbound.index.neighbors import Items, Neighbors, drop_own
 from nearbound.index.searchers import Found, is_steady
-from nearbound.index.similar import VALUES_AT_ONCE, drop_own, recall_of_stored
+from nearbound.index.similar import VALUES_AT_ONCE, recall_of_stored
 from nearbound.index.snapshot import merged
 from nearbound.index.vectors import checked_recall, whole_number
 from nearbound.methods.batches import require_room

@@ -11,9 +11,8 @@ from nearbound.index import device as devices
 from nearbound.index.changes import new_ids
 from nearbound.index.ids import IntegerIds, as_ids, ids_of, is_one_id
 from nearbound.index.index import Index
-from nearbound.index.neighbors import Items, Neighbors
+from nearbound.index.neighbors import Items, Neighbors, drop_own
 from nearbound.index.segment import Segment
-from nearbound.index.similar import drop_own
 from nearbound.index.vectors import whole_number
 from nearbound.methods.gpu.scan import GpuScan, require_supported
 from nearbound.stores.values import Values

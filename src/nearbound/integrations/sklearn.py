@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from nearbound.index.functions import search, similar
 from nearbound.index.index import Index
-from nearbound.index.similar import drop_own
+from nearbound.index.neighbors import drop_own
 from nearbound.methods.planner import one_job
 from nearbound.methods.tree.rent import SURE_DIMENSIONS
 from nearbound.runtime.threads import run_slices, thread_count

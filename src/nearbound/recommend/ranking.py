@@ -10,9 +10,8 @@ from nearbound.collectors import Nearest
 from nearbound.index.ids import as_ids
 from nearbound.index.index import Index, state_of
 from nearbound.index.lazy import lazy
-from nearbound.index.neighbors import Neighbors
+from nearbound.index.neighbors import Neighbors, drop_own
 from nearbound.index.searchers import restricted
-from nearbound.index.similar import drop_own
 from nearbound.index.snapshot import Snapshot
 from nearbound.index.vectors import whole_number
 from nearbound.methods.batches import Found, prepare_one, require_room
