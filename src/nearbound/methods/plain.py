@@ -226,12 +226,12 @@ class PlainScan(Method):
         return out
 
     def pairs(self, queries: Values, threads: int) -> np.ndarray:
-        """The distance of query i from row i. A single query or row is paired with all of the others."""
-        out = np.empty(len(self.values) if len(queries) == 1 else len(queries))
+        """The distance of query i from the scan's row i. A single query or row is paired with all of the others."""
+        out = np.empty(self.count if len(queries) == 1 else len(queries))
 
         def fill(part: slice) -> None:
-            places = numbers(part)
-            picks = (frozen(places * (len(side) > 1)) for side in (queries, self.values))
+            sides = range(len(queries)), self._rows
+            picks = (numbers(s[part]) if len(s) > 1 else frozen(numbers(s).repeat(len(out[part]))) for s in sides)
             _write_pairs(self.values.measure(self.metric, queries, ROWS_AT_ONCE, 0, zipped_address), *picks, out[part])
 
         run_slices(fill, len(out), int(WORK_FOR_A_THREAD / 4 / pair_work(self.values, self.metric)), threads)
