@@ -226,7 +226,8 @@ class Scan(Method):
                 _scan_batch(scan, members, spans[:0], True, collector)
                 places = np.concatenate([np.arange(first * GROUP, last * GROUP) for first, last in spans[done:]])
                 rows = self.codes.rows[places[~np.isnan(self.codes.biases[places])]]
-                return PlainScan(self.values, self.metric, np.sort(rows)).collect(queries, collector)
+                rest = PlainScan(self.values, self.metric, np.sort(rows))
+                return rest.suited_to(len(queries), collector.k).collect(queries, collector)
 
     def prepare_one(self, query: Values, collector: Nearest, part: int, parts: int) -> Callable[[], int]:
         if not self.prunes(collector.k):
