@@ -161,7 +161,7 @@ def test_excel(tmp_path):
     for row in [["a", "b"], [1, 2], [3, "#DIV/0!"]]:
         other.append(row)
     book.save(path)
-    with pytest.raises(ValueError, match="--dataset: Other, Sheet"):
+    with pytest.raises(ValueError, match="--sheet: Other, Sheet"):
         read(path)
     with pytest.raises(ValueError, match="line 4, column 'b'"):
         read(path, dataset="other")

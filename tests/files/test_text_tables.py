@@ -61,7 +61,9 @@ def test_a_number_in_a_name_does_not_make_spaces_the_separator(read, separator, 
     assert (ids(vectors), vectors.values.tolist()) == (["Room 12", "Hall 3"], [[1.5, 2], [4, 5.5]])
 
 
-def test_a_tab_may_part_only_the_word_from_its_numbers(read):
+def test_other_separators_may_stand_among_numbers_that_spaces_part(read):
+    assert read("1.5 -2.25 1000.5 cat, old\n0.125 4 6 dog, big\n").values.tolist() == VALUES
+    assert read("cat 1,5\ndog 2,25\n").values.tolist() == [[1.5], [2.25]]
     assert read("cat\t1.5 -2.25 1000.5\ndog\t0.125 4 6\n").values.tolist() == VALUES
 
 

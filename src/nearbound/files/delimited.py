@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from itertools import islice
+from itertools import islice, pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -26,8 +26,9 @@ def read_delimited(source: Source) -> Table:
     possible = _SEPARATORS if source.spaces else _SEPARATORS.replace(" ", "")
     samples = {separator: _sample(head, separator) for separator in possible if separator in head or separator == ","}
     fit = _evenness if source.prose else _fit
-    if " " in samples and any(_parts_cells(rows) for separator, rows in samples.items() if separator != " "):
-        del samples[" "]
+    spacious = (mark for mark in samples if mark == "\t" or (mark != " " and f"{mark} " in head))
+    if any(_parts_cells(samples[mark]) for mark in spacious):
+        samples.pop(" ", None)
     separator = max(samples, key=lambda separator: fit(samples[separator])) if len(samples) > 1 else ","
     rows, spaced = samples[separator], separator == " "
 
@@ -72,8 +73,8 @@ def _fit(rows: list[Row]) -> tuple[float, int]:
 
 def _parts_cells(rows: list[Row]) -> bool:
     """Whether a separator leaves no run of numbers in a cell. Spaces then lie within names, such as "Room 12"."""
-    endings = (cell.split()[-2:] for row in rows[-8:] for cell in row if not is_number(cell))
-    return usual_width(rows[-8:]) > 1 and not any(len(end) == 2 and all(map(is_number, end)) for end in endings)
+    pairs = (pair for row in rows[-8:] for cell in row if not is_number(cell) for pair in pairwise(cell.split()))
+    return usual_width(rows[-8:]) > 1 and not any(all(map(is_number, pair)) for pair in pairs)
 
 
 def _evenness(rows: list[Row]) -> tuple[float, int]:

@@ -62,7 +62,7 @@ class _Text(Source):
 
 def _read_table(source: Source, sampled: bool = False) -> Table:
     suffix = source.path.suffix.lower()
-    text = _Text(**asdict(source) | {"spaces": False}, sampled=sampled)
+    text = _Text(**asdict(replace(source, spaces=False)), sampled=sampled)
     reader = read_delimited if suffix in _TEXT else read
     is_delimited = suffix in _TEXT or READERS.get(suffix) is read_delimited
     table = reader(text if is_delimited else source)

@@ -58,8 +58,9 @@ class Source:
                 return name if name in names else folded[fold(name)]
         if not names:
             raise ValueError("holds no vectors.")
-        option = "--query-dataset" if self.queries else "--dataset"
-        problem = f"has nothing named {self.dataset!r}" if self.dataset else "holds several arrays or sheets"
+        kind = "array" if self.path.suffix.lower() in (".npz", ".hdf5", ".h5") else "sheet"
+        option = f"--{'query-' * self.queries}{'dataset' if kind == 'array' else kind}"
+        problem = f"has nothing named {self.dataset!r}" if self.dataset else f"holds several {kind}s"
         raise ValueError(f"{problem}. Choose with {option}: {listing(names, 20)}.")
 
 

@@ -128,11 +128,10 @@ def read_texts(
         found = _from_folder(source)
     else:
         with naming(source):
-            plain = is_plain(source) and not column
-            if whole and plain and not lines:
+            if whole and source.path.suffix.lower() in PLAIN_SUFFIXES and not (lines or column):
                 texts, ids = (pa.array([cell], pa.large_string()) for cell in (source.text()[:-1], source.path.name))
                 found = Texts(texts, ids, notes=["one text; its id is the file's name"])
-            elif lines or plain:
+            elif lines or (is_plain(source) and not column):
                 found = _from_lines(source)
             else:
                 found = _from_table(text_table(source), choice, column, usual, metadata, storing)
@@ -236,7 +235,8 @@ def _from_table(
     id_position = choice.id_position(names, None if usual[1] is None else named(names, usual[1]))
     free = [column for column in columns if column.position not in {*declared, *excluded, id_position}]
     chosen = columns[find(names, name)] if name else _text_column(free, usual[0], names)
-    if storing and not name and usual[0] and schema and named(schema.names, chosen.name) is not None:
+    is_stand_in = storing and not name and usual[0] and fold(usual[0]) != fold(chosen.name)
+    if is_stand_in and schema and named(schema.names, chosen.name) is not None:
         raise ValueError(f"lacks the column {usual[0]!r}, which holds the texts. Name another with --text-column.")
     if not (is_text(chosen.cells.type) or pa.types.is_null(chosen.cells.type)):
         raise ValueError(f"its column {chosen.name!r} holds {chosen.cells.type}, not texts.")
