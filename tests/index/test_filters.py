@@ -250,3 +250,16 @@ def test_recall_holds_under_a_filter_from_its_first_use_on(clustered, column, co
             assert truth.recall((np.searchsorted(allowed, ids), distances), 10) >= 0.94
         index.search(rows, where=where)  # enough use to repay every preparation
     assert index.search(queries[0], 20, where=where).ids.shape == (min(20, count),)
+
+
+def test_a_filter_is_exact_before_and_after_it_gets_its_own_codes(monkeypatch):
+    from nearbound.methods import subsets
+
+    rows, queries, gathered, gather = embeddings(8000, 48), embeddings(100, 48, seed=1), [], subsets.gathered
+    index, truth = Index(rows, metadata={"n": np.arange(8000) % 4}), Truth(queries, rows[::4], "cosine")
+    monkeypatch.setattr(subsets, "gathered", lambda *given: gathered.append(turn) or gather(*given))
+    for turn in range(12):  # noqa: B007
+        ids, distances = index.search(queries, where={"n": 0})
+        truth.check_nearest((ids // 4, distances), 10)
+        assert not (ids % 4).any()
+    assert len(gathered) == 1 and gathered[0] > 0

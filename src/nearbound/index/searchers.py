@@ -24,6 +24,7 @@ Guard = Callable[[str], None]  # raises if the named part of a mapped file is da
 _CALL_OVERHEAD = 6e4  # work in Python for a search that has no prepared call
 _MOST_PREPARED = 32  # combinations of k, recall and threads
 _MOST_ONE_BY_ONE, _SMALL_BATCHES_BEFORE_PREPARING = 8, 8
+_MOST_READ = 2**30  # bytes of values in a file; a larger one may not be in memory, and codes are less to read
 _MOST_HIDDEN = 0.13  # the share of rows up to which it is cheaper to find them and drop them
 _steady = ContextVar("steady", default=False)
 is_steady = _steady.get
@@ -75,9 +76,11 @@ class Searcher:
 
     def some(self, rows: np.ndarray, once: bool = False) -> Any:
         """A searcher of just these rows, which may be used only `once`."""
-        if self.is_plain:
-            return Searcher(Planner(PlainScan(self.values, self.planner.exact.metric, rows)), self.guard)
-        return SomeRows(self, rows, once)
+        return self.plain(rows) if self.is_plain else SomeRows(self, rows, once)
+
+    def plain(self, rows: np.ndarray) -> "Searcher":
+        """A searcher of just these rows that reads no codes."""
+        return Searcher(Planner(PlainScan(self.values, self.planner.exact.metric, rows)))
 
     def nearest(self, queries: Values, k: int, recall: float, threads: int) -> Found:
         method = self.planner.choose(k, recall, 1 if _steady.get() else len(queries))
@@ -245,13 +248,33 @@ class SomeRows:
         self._whole, self._rows, self.count = whole, rows, len(rows)
         self.copied_rows = self.count
         self._eager = whole.planner.forced and bool(whole.planner.approximate) and not once
-        self._searcher = Searcher(subsets.in_place(whole.planner, rows), whole.guard)
         self._price, self._rent = subsets.gathering_work(whole.planner, len(rows)), 0.0
 
+    @lazy
+    def _searcher(self) -> Searcher:
+        from nearbound.methods import subsets
+
+        return Searcher(subsets.in_place(self._whole.planner, self._rows), self._whole.guard)
+
+    def _sieved(self, queries: int, k: int, recall: float) -> Searcher | None:
+        """An exact batch is often quickest on the rows' own values. Its rent is what their own codes would save."""
+        whole = self._whole
+        if self._price == math.inf or self._eager or (recall < 1 and whole.planner.approximate):
+            return None
+        if whole.values.damage and whole.values.array.nbytes > _MOST_READ:
+            return None
+        searcher = whole.plain(self._rows)
+        if (plain := searcher.planner.exact).suited_to(queries, k) is plain:
+            return None
+        work, with_codes = queries * plain.time_for(queries), queries * whole.planner.exact.time_for(queries)
+        if work > with_codes + 2e5 + 10 * whole.count:  # with that of hiding the other rows' codes
+            return None
+        self._rent += _CALL_OVERHEAD + max(0, work - with_codes * self.count / whole.count)
+        return searcher if self._rent < self._price else None
+
     def _charge(self, queries: int, k: int, recall: float) -> None:
-        self._rent += _CALL_OVERHEAD + queries * self._searcher.planner.choose(k, recall, queries).time_for(
-            max(queries, 1)
-        )
+        method = self._searcher.planner.choose(k, recall, queries)
+        self._rent += _CALL_OVERHEAD + queries * method.time_for(max(queries, 1))
 
     def _ready(self, queries: int, k: int, recall: float, threads: int | None) -> Searcher:
         from nearbound.methods import subsets
@@ -264,14 +287,14 @@ class SomeRows:
             self._searcher, self._price, self._rent = Searcher(planner), math.inf, 0.0
             self._charge(queries, k, recall)
         if recall < 1 and (forced or self._rent >= planner.calibrating_work(k)) and planner.lacks(k):
-            self._searcher, self._rent = (
-                Searcher(planner.calibrated_for(k, self._whole.samples, thread_count(threads))),
-                0.0,
-            )
+            planner = planner.calibrated_for(k, self._whole.samples, thread_count(threads))
+            self._searcher, self._rent = Searcher(planner), 0.0
         return self._searcher
 
     def nearest(self, queries: Values, k: int, recall: float, threads: int) -> Found:
         recall = 1.0 if _steady.get() else recall
+        if sieved := self._sieved(len(queries), k, recall):
+            return sieved.nearest(queries, k, recall, threads)
         if self._rent < self._price < math.inf and (wider := self._among_all(k, recall, len(queries))):
             self._charge(len(queries), k, recall)
             return wider.nearest(queries, k, recall, threads)
@@ -301,7 +324,10 @@ class SomeRows:
         return self._wider if 1.5 * method.time_for(queries) < planner.exact.time_for(queries) else None
 
     def within(self, queries: Values, radius: float, recall: float, threads: int) -> Matches:
-        return self._ready(len(queries), min(10, self.count), recall, threads).within(queries, radius, recall, threads)
+        searcher = self._sieved(len(queries), 0, recall) or self._ready(
+            len(queries), min(10, self.count), recall, threads
+        )
+        return searcher.within(queries, radius, recall, threads)
 
     def few(self, queries: Any, k: int, recall: float, threads: int | None) -> None:
         return None

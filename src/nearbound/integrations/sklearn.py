@@ -12,11 +12,15 @@ from sklearn.neighbors._base import NeighborsBase
 from sklearn.utils._param_validation import Interval
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from nearbound.index.functions import search, similar
-from nearbound.index.index import Index
+from nearbound.index.arrays import as_vectors
+from nearbound.index.functions import one_off_method, search, similar
+from nearbound.index.index import Index, state_of
+from nearbound.index.matches import Matches, checked_radius
 from nearbound.index.neighbors import drop_own
-from nearbound.methods.planner import one_job
+from nearbound.methods.batches import matches
+from nearbound.methods.planner import approximating_pays, one_job
 from nearbound.methods.tree.rent import SURE_DIMENSIONS
+from nearbound.metrics import find_metric
 from nearbound.runtime.threads import run_slices, thread_count
 
 _POWERS = {
@@ -181,14 +185,21 @@ class NearestNeighbors(_Search, neighbors.NearestNeighbors):
             size = min(max(-(-len(queries) // self._threads()), 256), 2**15)
             owners, rows, distances = zip(*run_slices(match, len(queries), size, self._threads()), strict=True)
             return np.concatenate(owners), np.concatenate(rows), np.concatenate(distances)
-        if self._index_pays(queries.shape[0]):
-            index = self._index()
+        count, threads, radius = queries.shape[0], self._threads(), checked_radius(radius)
+        if self._index_pays(count):
+            state = state_of(self._index())
+        elif self.recall < 1 and approximating_pays(count, self.n_samples_fit_):
+            with one_job(count, 10):
+                state = state_of(self._new_index())
         else:
-            with one_job(queries.shape[0], 10):
-                index = self._new_index()
-        found = index.within(queries, radius)
-        rows, distances = map(np.concatenate, zip(*found, strict=True))
-        return np.repeat(np.arange(len(found)), [len(line.ids) for line in found]), rows, distances
+            metric, sides = (
+                find_metric(*(self._options or {}).values()),
+                (as_vectors(queries, "queries"), as_vectors(self._fit_X, "vectors")),
+            )
+            found = Matches(*matches(*one_off_method(*sides, metric, 0, threads), radius, threads))
+            return found.owners(), found.rows, found.distances
+        found = state.everything.within(state.queries(queries, threads), radius, state.settings.recall, threads)
+        return found.owners(), found.rows, found.distances
 
     def radius_neighbors(
         self, X: Any = None, radius: float | None = None, return_distance: bool = True, sort_results: bool = False
