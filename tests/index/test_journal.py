@@ -1,5 +1,6 @@
 """Runs of small changes with no read between them, which an index notes down and makes together."""
 
+import contextlib
 import threading
 from copy import deepcopy
 
@@ -124,9 +125,11 @@ def test_a_reader_sees_every_finished_change_while_a_writer_holds_the_lock():
     assert seen == [51] and index.add(ROWS[52]).tolist() == [52] and len(index) == 53
 
 
-def test_reading_after_every_change_leaves_few_segments():
+@pytest.mark.parametrize("between", [len, lambda index: index.remove([]), lambda index: index.add(ROWS[0], 0)])
+def test_reads_and_failures_between_changes_leave_few_segments(between):
     index = Index(ROWS[:1200], "euclidean")
     for row in range(1200, 1500):
-        index.add(ROWS[row])
-        assert row in index
+        assert index.add(ROWS[row]) == row
+        with contextlib.suppress(ValueError):
+            between(index)
     assert len(index._state.segments) <= 3

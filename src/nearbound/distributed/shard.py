@@ -9,6 +9,7 @@ import numpy as np
 
 from nearbound.files.errors import BadFile
 from nearbound.index.index import Index, state_of
+from nearbound.index.matches import Matches
 from nearbound.index.neighbors import Items
 from nearbound.index.searchers import Found, steady
 from nearbound.loading import load
@@ -43,11 +44,11 @@ class Shard:
             found = self._index.search(queries, k, **options)
         return found.ids, found.distances
 
-    def within(self, queries: np.ndarray, radius: float, options: dict[str, Any]) -> tuple[np.ndarray, ...]:
-        """Where each query's results end, and all ids and distances: Ray is slow to send many small arrays."""
+    def within(self, queries: np.ndarray, radius: float, options: dict[str, Any]) -> Matches:
+        """With ids for rows. They are joined because Ray is slow to send many small arrays."""
         found = self._index.within(queries, radius, **options)
-        ends = np.cumsum([len(each.ids) for each in found])
-        return ends, np.concatenate([each.ids for each in found]), np.concatenate([each.distances for each in found])
+        ids, distances = map(np.concatenate, zip(*found, strict=True))
+        return Matches(np.cumsum([0, *(len(each.ids) for each in found)]), ids, distances)
 
     def get(self, ids: np.ndarray, vectors: bool) -> tuple[np.ndarray, np.ndarray | None, Any]:
         """The places in `ids` of those that this shard holds, their vectors if wanted, and their metadata."""

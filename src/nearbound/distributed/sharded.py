@@ -16,7 +16,8 @@ from nearbound.files.container import Container
 from nearbound.index.arrays import as_array
 from nearbound.index.ids import as_ids, is_one_id, missing_ids
 from nearbound.index.index import state_of
-from nearbound.index.neighbors import Items, Neighbors, drop_own
+from nearbound.index.matches import Matches
+from nearbound.index.neighbors import Items, Neighbors, drop_own, lines_of
 from nearbound.index.searchers import Found, is_steady
 from nearbound.index.similar import VALUES_AT_ONCE, recall_of_stored
 from nearbound.index.snapshot import merged
@@ -179,9 +180,10 @@ class ShardedIndex:
         """Find the rows whose distance is at most `radius`. See `Index.within`."""
         given, options = as_array(queries, "queries"), self._options(where, only, exclude, recall, threads)
         answers = self._ask_all("within", np.atleast_2d(given), radius, options) if len(given) else []
-        shards = [zip(*(np.split(array.copy(), ends[:-1]) for array in rest), strict=True) for ends, *rest in answers]
-        found = [self._neighbors(*merged([(0, *each) for each in all], None)) for all in zip(*shards, strict=True)]
-        return found if given.ndim == 2 else found[0]
+        parts = [(each.owners(), each.rows, each.distances) for each in answers]
+        starts, ids, distances = Matches.gathered(len(np.atleast_2d(given)), parts)
+        found = self._neighbors(ids, distances)
+        return lines_of(found, starts.tolist()) if given.ndim == 2 else found
 
     # Looking inside
 

@@ -162,7 +162,7 @@ def matches(table: pa.Table | None, rows: int, where: Any, key: Any) -> np.ndarr
     """A mask over the rows. A null matches nothing but None."""
     table = pa.table({}) if table is None else table
     if not isinstance(where, pc.Expression):
-        found = None
+        found: Any = None
         for conditions in key:
             masks = [_meets(table, condition) for condition in conditions]
             mask = reduce(np.logical_and, masks) if masks else np.ones(rows, bool)

@@ -145,7 +145,7 @@ class Index(Saved):
         if not (type(given) is np.ndarray and given.dtype.kind == "f") and type(given) is not SparseVector:
             given = as_vectors(queries, "queries")
         if state is not self._upkeep.idle:
-            state = self._upkeep.searchable(1 if given.ndim == 1 else given.shape[0])
+            state = self._upkeep.searchable(given.shape[0] if given.ndim == 2 else 1)
         view = (
             state.everything if where is None and only is None and exclude is None else state.view(where, only, exclude)
         )
@@ -198,7 +198,7 @@ class Index(Saved):
     ) -> Any:
         """Find the rows whose distance is at most `radius`: `Neighbors` for one query, and a list for a batch."""
         radius, given, workers = checked_radius(radius), as_vectors(queries, "queries"), self._workers(threads)
-        state = self._upkeep.searchable(1 if given.ndim == 1 else given.shape[0])
+        state = self._upkeep.searchable(given.shape[0] if given.ndim == 2 else 1)
         view, wanted = state.view(where, only, exclude), state.queries(given, workers)
         starts, rows, distances = view.within(wanted, radius, self._recall(recall), workers)
         found = state.neighbors(rows, distances)
@@ -219,7 +219,7 @@ class Index(Saved):
         state = self._upkeep.searchable()
         if any(segment.whole.planner.approximate for segment in state.segments):
             fixed = index_of(replace(state, overdue=False, changed=0), self._threads)
-            found, truth = (fixed.search(queries, k, **options | extra).distances for extra in ({}, {"recall": 1.0}))
+            found, truth = (fixed.search(queries, k, **own).distances for own in (options, {**options, "recall": 1.0}))
         else:
             found = truth = self.search(queries, k, **options).distances
         if not len(truth) and truth.ndim == 2:
@@ -268,7 +268,8 @@ class Index(Saved):
     def _store(self, vectors: ArrayLike, ids: Any, metadata: Any, replacing: bool) -> np.ndarray:
         if type(vectors) is not np.ndarray:
             vectors = as_vectors(vectors, "vectors")
-        if (stored := self._upkeep.note(Journal.store, vectors, ids, metadata, replacing)) is not None:
+        stored: Any = self._upkeep.note(Journal.store, vectors, ids, metadata, replacing)
+        if stored is not None:
             return stored
 
         def change(state: Snapshot, threads: int) -> Snapshot:

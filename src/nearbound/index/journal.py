@@ -1,7 +1,7 @@
 """Small changes that follow one another, noted down now and made together when the index is next read.
 
 Making a snapshot costs tens of microseconds, however few rows change. A journal takes only what is sure to succeed,
-and leaves all else, every error included, to `changes`.
+and leaves all else to `changes`.
 """
 
 from collections.abc import Callable
@@ -27,7 +27,7 @@ class Journal:
         """`state` must have rows. `room` is how many may change."""
         assert state.blank is not None
         self._state, self._room, self._next_id, self._dim = state, room, state.next_id, state.blank.dim
-        self._entries: list[tuple[list, bytes | None, list[dict] | None]] = []  # ids, with vectors unless removed
+        self._entries: list[tuple[list, Any, Any]] = []  # ids, their vectors' bytes or None if removed, and metadata
         self._holds: dict[int | str, bool] = {}  # for each id in the entries
         self._has_numbers = state.id_kind == "integers"
         self._dtype, self._takes_vectors = state.blank.array.dtype, not state.is_sparse and not state.blank.packed
@@ -76,7 +76,7 @@ class Journal:
             if not self._has_numbers or self._next_id + count > LARGEST_ID:
                 return None
             names = [*range(self._next_id, self._next_id + count)]
-            ids = np.array(names, np.int64)
+            ids: Any = np.array(names, np.int64)
         else:
             names = [] if (ids := self._listed(given_ids)) is None else ids.tolist()
             if not len(names) == len({*names}) == count or (not replacing and self._count_held(names)):

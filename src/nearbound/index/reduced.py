@@ -67,7 +67,7 @@ class ReducedIndex(Index):
             from nearbound.transforms.maps.tokens import as_token_rows, is_one_set
 
             single = is_one_set(given)
-            rows = as_token_rows([given] if single else given, name)
+            rows: Any = as_token_rows([given] if single else given, name)
         else:
             self._require_same_columns(given, name)
             rows = given if is_sparse(given) else as_array(given, name)

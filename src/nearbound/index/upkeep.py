@@ -20,6 +20,7 @@ from nearbound.methods.planner import FEWEST_ENCODED_ROWS
 from nearbound.runtime.threads import thread_count
 
 _BULK = 32  # changes to one row in this many, with no search between them
+_MOST_NOTED = 2**20  # values in a journal
 _EAGER_BUILDS = 2  # after a search; removing and then adding takes two
 
 
@@ -30,7 +31,8 @@ class Upkeep:
         self.latest: Snapshot | Journal = state
         self.idle: Snapshot | None = None  # a search of this state has nothing to do here
         self._threads, self._seen, self._rent, self._eager_builds = threads, 0, 0.0, 0
-        self._unread = False  # whether the last use was a change, so that the next is likely to be one too
+        # Whether the last use changed rows. The next is then likely to as well, and earlier journals have been merged.
+        self._may_note = False
         self._locks: dict[int, Any] = {}  # by process: a forked child must not inherit a held lock
 
     def _lock(self) -> Any:
@@ -54,22 +56,22 @@ class Upkeep:
     def state(self) -> Snapshot:
         if type(latest := self.latest) is Snapshot:
             return latest
-        self._unread = False
+        self._may_note = False
         return self._update_if_free(self._applied) or self._applied()
 
     # Changes
 
     def change(self, change: Callable[[Snapshot, int], Snapshot]) -> Snapshot:
         with self._lock():
-            threads = thread_count(self._threads)
-            self.latest = state = self._applied()
-            self.latest = state = self._after_change(change(state, threads), threads)
-            self._unread = True
+            threads, self._may_note = thread_count(self._threads), False
+            self.latest = before = self._applied()
+            self.latest = state = self._after_change(change(before, threads), threads)
+            self._may_note = state.changed > before.changed
             return state
 
     def note(self, write: Callable[..., Any], *arguments: Any) -> Any:
         """Offer a change to a method of `Journal`. None means that it must go through `change`."""
-        if not self._unread:
+        if not self._may_note:
             return None
         with self._lock():
             journal = self.latest
@@ -84,7 +86,7 @@ class Upkeep:
     def _room(self, state: Snapshot) -> int:
         """Too few rows to need codes and, in an index that is being searched, to leave a search with a bulk change."""
         until_bulk = state.count // _BULK - (state.changed - self._seen) - 1 if self._eager_builds else MAX_ROWS
-        return min(FEWEST_ENCODED_ROWS - 1, MAX_ROWS - state.firsts[-1], until_bulk)
+        return min(FEWEST_ENCODED_ROWS - 1, _MOST_NOTED // state.row_length, MAX_ROWS - state.firsts[-1], until_bulk)
 
     def _is_bulk(self, state: Snapshot) -> bool:
         return (state.changed - self._seen) * _BULK >= max(state.count, 1)
@@ -110,7 +112,7 @@ class Upkeep:
 
     def _is_due(self, state: Snapshot, queries: int) -> bool:
         """Note a search, and tell whether building should come first."""
-        self._eager_builds, self._unread = _EAGER_BUILDS, False
+        self._eager_builds, self._may_note = _EAGER_BUILDS, False
         if state.overdue:
             return True
         self._seen = state.changed

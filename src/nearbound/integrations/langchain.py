@@ -118,7 +118,7 @@ class NearboundVectorStore(VectorStore):
             where = {} if filter is None else self._where(filter, self._columns())
             if "only" in where:
                 return True
-            names = _names(ids) if ids is not None else None if where else self.index.ids
+            names: Any = _names(ids) if ids is not None else None if where else self.index.ids
             try:
                 self.index.remove(names, **where)
             except MissingId:
