@@ -4,10 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-from nearbound.cli.options import Columns, Measure, Reading
 from nearbound.cli.parsing import Option
 from nearbound.cli.terminal import note, progress_bars
-from nearbound.cli.texts import AnyData, TextInput, Weighing
+from nearbound.cli.texts import AnyData, Handling
 from nearbound.files.wording import counted
 
 _SIMILARITY = "How alike duplicates are at least: by Jaccard for texts, and by cosine for vectors. Default: 0.9."
@@ -41,16 +40,7 @@ class Likeness:
 
 
 def dedup(
-    file: AnyData,
-    likeness: Likeness,
-    output: _Groups = None,
-    cleaned: _Cleaned = None,
-    *,
-    text: TextInput,
-    weighing: Weighing,
-    measure: Measure,
-    columns: Columns,
-    reading: Reading,
+    file: AnyData, likeness: Likeness, output: _Groups = None, cleaned: _Cleaned = None, *, how: Handling
 ) -> None:
     """Group the near-duplicates in FILE, or write it without them."""
     from nearbound.cli import results, saved
@@ -64,9 +54,9 @@ def dedup(
     if cleaned and saved.is_saved(file):
         saved.check_target(cleaned, file)
     elif cleaned:
-        check_cleaned(reading.source(file), cleaned, text.lines)
+        check_cleaned(how.reading.source(file), cleaned, how.text.lines)
     with progress_bars():
-        rows = opened(file, likeness, text, weighing, measure, columns, reading)
+        rows = opened(file, likeness, how)
         found = rows.duplicates(likeness)
         if cleaned:
             rows.write_cleaned(found, cleaned)

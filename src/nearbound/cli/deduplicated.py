@@ -11,9 +11,9 @@ import pyarrow as pa
 
 from nearbound.cli import documents, inputs, saved
 from nearbound.cli.dedup import Likeness
-from nearbound.cli.options import Columns, Measure, Reading
+from nearbound.cli.options import Measure
 from nearbound.cli.terminal import note
-from nearbound.cli.texts import TextInput, Weighing
+from nearbound.cli.texts import Handling, Weighing
 from nearbound.files.cleaned import write_cleaned
 from nearbound.files.columns import NoNumber
 from nearbound.files.records import Records, differing, read_records
@@ -73,20 +73,12 @@ class WholeRows:
 class AlikeRows:
     """A data file's ids may repeat, so its rows go by their numbers."""
 
-    def __init__(
-        self,
-        path: Path,
-        has_texts: bool,
-        text: TextInput,
-        weighing: Weighing,
-        measure: Measure,
-        columns: Columns,
-        reading: Reading,
-    ) -> None:
-        self._source, self._measure, self._weighing = reading.source(path), measure, weighing
+    def __init__(self, path: Path, has_texts: bool, how: Handling) -> None:
+        measure, weighing, columns = how.measure, how.weighing, how.columns
+        self._source, self._measure, self._weighing = how.reading.source(path), measure, weighing
         self._data: Any = None
         if saved.is_saved(path):
-            self._index = saved.open_data(path, columns, text, measure.threads)
+            self._index = saved.open_data(path, columns, how.text, measure.threads)
             self.are_texts = saved.holds_documents(self._index)
             if self.are_texts:
                 documents.agree(self._index, path, measure, weighing)
@@ -98,7 +90,7 @@ class AlikeRows:
                     )
         elif has_texts:
             self.are_texts, self._index = True, documents.empty_index(measure, weighing)
-            self._data = text.read(path, columns, reading)
+            self._data = how.text.read(path, columns, how.reading)
         else:
             self.are_texts, self._index = False, inputs.empty_index(measure)
             try:
@@ -151,19 +143,11 @@ class AlikeRows:
         write_cleaned(self._source, self._data if self.are_texts else None, _staying(found), target)
 
 
-def opened(
-    path: Path,
-    likeness: Likeness,
-    text: TextInput,
-    weighing: Weighing,
-    measure: Measure,
-    columns: Columns,
-    reading: Reading,
-) -> WholeRows | AlikeRows:
+def opened(path: Path, likeness: Likeness, how: Handling) -> WholeRows | AlikeRows:
     """Orders or contacts that share a name, or whose numbers point one way, are no duplicates. So unless the user says
     what is to be alike, a table without prose or vectors is compared by its whole rows."""
-    source, is_saved = reading.source(path), saved.is_saved(path)
-    asks_for_texts = (text, weighing) != (TextInput(), Weighing())
+    source, is_saved = how.reading.source(path), saved.is_saved(path)
+    asks_for_texts, measure, columns = how.asks_for_texts, how.measure, how.columns
     sets_vectors = replace(measure, threads=None) != Measure() or likeness.max_distance is not None
     if likeness.whole_rows and (asks_for_texts or sets_vectors or is_saved):
         raise ValueError("--whole-rows takes no saved index, and no measure of likeness but --min-similarity.")
@@ -173,6 +157,4 @@ def opened(
     if may_be_records and (records := read_records(source, columns.choice(), has_texts, insist=likeness.whole_rows)):
         note(*records.notes)
         return WholeRows(source, records, measure.threads)
-    return AlikeRows(
-        path, asks_for_texts or (has_texts and not columns.vector), text, weighing, measure, columns, reading
-    )
+    return AlikeRows(path, asks_for_texts or (has_texts and not columns.vector), how)

@@ -15,7 +15,7 @@ from nearbound.cli import inputs, saved, where
 from nearbound.cli.options import Columns, Listing, Measure, Reading
 from nearbound.cli.results import free_name
 from nearbound.cli.searched import Searched, shown_columns
-from nearbound.cli.texts import TextInput, Weighing
+from nearbound.cli.texts import Handling, TextInput, Weighing
 from nearbound.files.choice import named
 from nearbound.files.ids import as_kind
 from nearbound.files.source import Source
@@ -80,7 +80,8 @@ def read(path: Path, text: TextInput, columns: Columns, reading: Reading, **opti
     return Texts(texts, saved.id_column(index.ids), metadata), origin
 
 
-def build(path: Path, text: TextInput, weighing: Weighing, measure: Measure, columns: Columns, reading: Reading) -> Any:
+def build(path: Path, how: Handling) -> Any:
+    weighing, measure = how.weighing, how.measure
     if saved.is_saved(path) and saved.holds_documents(old := saved.open_index(path)) and weighing == Weighing():
         facts = old.describe()  # its settings are the defaults
         if facts["tokenizer"]:
@@ -88,7 +89,7 @@ def build(path: Path, text: TextInput, weighing: Weighing, measure: Measure, col
         weighing = Weighing(facts["weighting"], facts["model"])
         measure = measure if measure.metric else replace(measure, metric=facts["metric"], p=facts["p"])
     index = empty_index(measure, weighing)
-    found, origin = read(path, text, columns, reading, metadata=inputs.NO_COLUMNS, storing=True)
+    found, origin = read(path, how.text, how.columns, how.reading, metadata=inputs.NO_COLUMNS, storing=True)
     index.add(found.texts, None if found.ids is None else as_kind(found.ids, None), found.metadata)
     index.notes[_NOTE] = asdict(origin)
     return index
@@ -129,30 +130,21 @@ def opening(texts: pa.Array) -> pa.Array:
 
 
 class SearchedTexts(Searched):
-    def __init__(
-        self,
-        path: Path,
-        listing: Listing,
-        measure: Measure,
-        columns: Columns,
-        reading: Reading,
-        text: TextInput,
-        weighing: Weighing,
-    ) -> None:
+    def __init__(self, path: Path, listing: Listing, how: Handling) -> None:
         conditions = [where.parse(test) for test in listing.where or ()]
-        self._path, self._columns, self._k, self._text = path, columns, listing.k, text
+        self._path, self._columns, self._k, self._text = path, how.columns, listing.k, how.text
         self._data = None
         if saved.is_saved(path):
-            self._index = saved.open_index(path, measure.threads)
+            self._index = saved.open_index(path, how.measure.threads)
             if not saved.holds_documents(self._index):
                 raise ValueError(f"{path} is an index of vectors, so it cannot be searched by text.")
-            agree(self._index, path, measure, weighing)
+            agree(self._index, path, how.measure, how.weighing)
             origin, schema = Origin.of(self._index), inputs.metadata_schema(self._index)
             self._usual = origin.text_column, origin.id_column
         else:
-            self._index = empty_index(measure, weighing)
+            self._index = empty_index(how.measure, how.weighing)
             tested = (condition.column for condition in conditions)
-            self._data = found = text.read(path, columns, reading, *tested, metadata=inputs.NO_COLUMNS)
+            self._data = found = how.text.read(path, how.columns, how.reading, *tested, metadata=inputs.NO_COLUMNS)
             self._usual, self._size = (found.text_name, found.id_name), len(found.texts)
             schema = inputs.NO_COLUMNS if found.metadata is None else found.metadata.schema
         self._where, self._shown = where.as_filter(conditions, schema), shown_columns(listing.show or (), schema)

@@ -10,7 +10,7 @@ from nearbound.cli.large import Memory, Sharding, build_within
 from nearbound.cli.options import Columns, IdColumn, Ids, Measure, Reading, Saved, Threads, Where
 from nearbound.cli.parsing import Option
 from nearbound.cli.terminal import note, printable, progress_bars
-from nearbound.cli.texts import AnyData, TextInput, Weighing
+from nearbound.cli.texts import AnyData, Handling, TextInput, Weighing
 from nearbound.files.wording import counted
 
 _Target = Annotated[Path, Option("-o --output", "INDEX", "The file to write, such as items.nearbound.")]
@@ -23,51 +23,39 @@ _Verify = Annotated[bool, Option("--verify", None, "Read the whole file, and che
 _Json = Annotated[bool, Option("--json", None, "Print JSON.")]
 
 
-def _vector_index(file: Path, measure: Measure, columns: Columns, reading: Reading) -> Any:
+def _vector_index(file: Path, how: Handling) -> Any:
     from nearbound.cli import inputs, reused, saved
     from nearbound.files.ids import as_kind
 
     if saved.is_saved(file):
-        data, recipe, measure, notes = reused.first_rows(file, columns, measure)
+        data, recipe, measure, notes = reused.first_rows(file, how.columns, how.measure)
         index = inputs.empty_index(measure)
         index.notes.update(notes)
     else:
-        index = inputs.empty_index(measure)
-        data, recipe = inputs.read_first(reading.source(file), columns.choice(), measure, metadata=True, storing=True)
+        index, source = inputs.empty_index(how.measure), how.reading.source(file)
+        data, recipe = inputs.read_first(source, how.columns.choice(), how.measure, metadata=True, storing=True)
     index.add(data.values, None if data.ids is None else as_kind(data.ids, None), data.metadata)
     recipe.keep_in(index)
     return index
 
 
-def build(
-    file: AnyData,
-    output: _Target,
-    text: TextInput,
-    weighing: Weighing,
-    measure: Measure,
-    columns: Columns,
-    reading: Reading,
-    sharding: Sharding,
-    memory: Memory = None,
-) -> None:
+def build(file: AnyData, output: _Target, how: Handling, sharding: Sharding, memory: Memory = None) -> None:
     """Build an index of FILE's rows or texts, and save it."""
     from nearbound.cli import saved
 
     def texts() -> Any:
         from nearbound.cli import documents
 
-        return documents.build(file, text, weighing, measure, columns, reading)
+        return documents.build(file, how)
 
-    asks_for_texts = text != TextInput() or weighing != Weighing()
     streamed = memory is not None or sharding != Sharding()
-    if streamed and (asks_for_texts or saved.is_saved(file)):
+    if streamed and (how.asks_for_texts or saved.is_saved(file)):
         raise ValueError("--memory and --shards apply only to files of vectors.")
-    if streamed or (file.is_dir() and not (asks_for_texts or text.applies(file, columns, reading))):
-        return build_within(memory, sharding, file, output, measure, columns, reading)
+    if streamed or (file.is_dir() and not (how.asks_for_texts or how.text.applies(file, how.columns, how.reading))):
+        return build_within(memory, sharding, file, output, how)
     saved.check_target(output, file)
     with progress_bars():
-        vectors = partial(_vector_index, file, measure, columns, reading)
-        index = texts() if weighing != Weighing() else text.either(file, columns, reading, vectors, texts)
+        index = how.either(file, partial(_vector_index, file, how), texts)
         with saved.taking_over(output):
             done = saved.written(len(index), output)
             saved.save(index, output)

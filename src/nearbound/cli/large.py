@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
-from nearbound.cli.options import Columns, Measure, Reading
 from nearbound.cli.parsing import Option
+from nearbound.cli.texts import Handling
 
 _HELP = "Build straight into the file within this much memory, such as 2GB. FILE may then be a folder."
 Memory = Annotated[str | None, Option("--memory", "SIZE", _HELP)]
@@ -20,15 +20,7 @@ class Sharding:
     ] = None
 
 
-def build_within(
-    memory: str | None,
-    sharding: Sharding,
-    file: Path,
-    output: Path,
-    measure: Measure,
-    columns: Columns,
-    reading: Reading,
-) -> None:
+def build_within(memory: str | None, sharding: Sharding, file: Path, output: Path, how: Handling) -> None:
     from nearbound.cli import inputs, saved
     from nearbound.cli.terminal import note, progress_bars
     from nearbound.files.scaling import Scale
@@ -36,14 +28,14 @@ def build_within(
     from nearbound.streaming.budget import DEFAULT_MEMORY, memory_size
     from nearbound.streaming.building import batches_of, build_batches
 
-    index, size = inputs.empty_index(measure), memory_size(memory or DEFAULT_MEMORY)
+    index, size = inputs.empty_index(how.measure), memory_size(memory or DEFAULT_MEMORY)
     sharded = sharding != Sharding()
-    stream = Stream(reading.source(file.absolute() if sharded else file), columns.choice())  # for other nodes
+    stream = Stream(how.reading.source(file.absolute() if sharded else file), how.columns.choice())  # for other nodes
     saved.check_target(output, *stream.paths)
     done = saved.written(stream.rows, output)
     note(*stream.notes)
     with progress_bars():
-        scale = Scale.of(stream.take(draw(stream.rows, _SCALED_VALUES // stream.dim, 0))) if measure.scale else None
+        scale = Scale.of(stream.take(draw(stream.rows, _SCALED_VALUES // stream.dim, 0))) if how.measure.scale else None
         inputs.Recipe(stream.template, scale).keep_in(index)
         if sharded:
             from nearbound.distributed.building import build_shards

@@ -4,10 +4,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
-from nearbound.cli.options import Columns, Listing, Measure, Reading
+from nearbound.cli.options import Listing
 from nearbound.cli.parsing import Argument, Option
 from nearbound.cli.terminal import note, progress_bars
-from nearbound.cli.texts import AnyData, TextInput, Weighing
+from nearbound.cli.texts import AnyData, Handling
 
 _Queries = Annotated[
     Path | None,
@@ -22,27 +22,18 @@ _QueryDataset = Annotated[str | None, Option("--query-dataset --query-sheet", "N
 _Texts = Annotated[list[str] | None, Option("--text", "TEXT", "A text to search for. Repeat it for more.")]
 
 
-def _opened(
-    file: Path,
-    listing: Listing,
-    measure: Measure,
-    columns: Columns,
-    reading: Reading,
-    text: TextInput,
-    weighing: Weighing,
-    by_text: bool = False,
-) -> Any:
+def _opened(file: Path, listing: Listing, how: Handling, by_text: bool = False) -> Any:
     def vectors() -> Any:
         from nearbound.cli.searched import Searched
 
-        return Searched(file, listing, measure, columns, reading)
+        return Searched(file, listing, how)
 
     def texts() -> Any:
         from nearbound.cli.documents import SearchedTexts
 
-        return SearchedTexts(file, listing, measure, columns, reading, text, weighing)
+        return SearchedTexts(file, listing, how)
 
-    return texts() if by_text or weighing != Weighing() else text.either(file, columns, reading, vectors, texts)
+    return texts() if by_text else how.either(file, vectors, texts)
 
 
 def _deliver(listing: Listing, found: Any, keep: Any, labels: Any, describe: Any) -> None:
@@ -62,11 +53,7 @@ def search(
     *,
     texts: _Texts = None,
     listing: Listing,
-    text: TextInput,
-    weighing: Weighing,
-    measure: Measure,
-    columns: Columns,
-    reading: Reading,
+    how: Handling,
     query_header: _QueryHeader = None,
     query_dataset: _QueryDataset = None,
 ) -> None:
@@ -87,15 +74,15 @@ def search(
             )
         query_dataset = "test"
     if saved.is_saved(file):  # which leaves only the queries for these options to be about
-        query_header = reading.header if query_header is None else query_header
-        query_dataset = query_dataset or reading.dataset
-    source = replace(reading.source(queries or file), header=query_header, dataset=query_dataset, queries=True)
+        query_header = how.reading.header if query_header is None else query_header
+        query_dataset = query_dataset or how.reading.dataset
+    source = replace(how.reading.source(queries or file), header=query_header, dataset=query_dataset, queries=True)
     if queries and not (queries.suffix or queries.exists()):
         raise ValueError(f"{queries}: No such file. To search for these words, put --text before them.")
     source.path.stat()  # a mistyped name should not wait for the data to be read
     results.check(listing.output, [file, source.path])
     with progress_bars():
-        searched = _opened(file, listing, measure, columns, reading, text, weighing, bool(texts))
+        searched = _opened(file, listing, how, bool(texts))
         describe, keys = searched.describe, searched.keys(listing.ids) if listing.ids else None
         if texts:
             found, keep = hits = searched.search(texts)
@@ -108,21 +95,13 @@ def search(
     _deliver(listing, found, keep, labels, describe)
 
 
-def similar(
-    file: AnyData,
-    listing: Listing,
-    text: TextInput,
-    weighing: Weighing,
-    measure: Measure,
-    columns: Columns,
-    reading: Reading,
-) -> None:
+def similar(file: AnyData, listing: Listing, how: Handling) -> None:
     """List the nearest other rows of every row in FILE, or of those named by --id."""
     from nearbound.cli import results
 
     results.check(listing.output, [file])
     with progress_bars():
-        searched = _opened(file, listing, measure, columns, reading, text, weighing)
+        searched = _opened(file, listing, how)
         keys = searched.keys(listing.ids)
         found, keep = searched.similar(keys)
     _deliver(listing, found, keep, searched.labels(keys), searched.describe)

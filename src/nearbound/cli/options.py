@@ -1,6 +1,6 @@
 """The arguments and options that commands share. A command takes a whole group by naming its dataclass."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -91,11 +91,7 @@ class Reading:
 
 def share_ann_metric(given: dict[str, Any]) -> None:
     """One name serves both for reading an .ann file and for searching it."""
-    reading, measure = given.get("reading"), given.get("measure")
-    if reading and reading.ann_dim:
-        metric = measure.metric if isinstance(measure, Measure) else given.get("metric")
-        given["reading"] = replace(reading, ann_metric=reading.ann_metric or metric)
-        if isinstance(measure, Measure) and not metric:
-            given["measure"] = replace(
-                measure, metric={"angular": "cosine"}.get(reading.ann_metric, reading.ann_metric)
-            )
+    if given.get("ann_dim"):
+        name = given["ann_metric"] = given["ann_metric"] or given.get("metric")
+        if "recall" in given and not given["metric"]:  # the other commands have defaults of their own
+            given["metric"] = "cosine" if name == "angular" else name

@@ -2,7 +2,7 @@
 
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import is_dataclass
 from types import NoneType
 from typing import Any, Literal, NamedTuple, get_args, get_origin
@@ -48,18 +48,28 @@ def _parameter(declared: inspect.Parameter) -> click.Parameter:
     return click.Option(names, metavar=spec.metavar, help=spec.help, show_default=True, **settings)
 
 
+def _is_group(kind: Any) -> bool:
+    return is_dataclass(kind)
+
+
+def _fields(function: Callable) -> Iterator[inspect.Parameter]:
+    for declared in inspect.signature(function).parameters.values():
+        yield from _fields(declared.annotation) if _is_group(declared.annotation) else [declared]
+
+
+def _called(function: Callable, given: dict[str, Any]) -> Any:
+    kinds = {name: declared.annotation for name, declared in inspect.signature(function).parameters.items()}
+    return function(**{name: _called(kind, given) if _is_group(kind) else given[name] for name, kind in kinds.items()})
+
+
 def as_command(function: Callable[..., None], adjust: Callable[[dict[str, Any]], None]) -> click.Command:
-    """`adjust` may change the function's arguments before it is called."""
-    own = inspect.signature(function).parameters
-    groups = {name: inspect.signature(p.annotation).parameters for name, p in own.items() if is_dataclass(p.annotation)}
-    flat = [declared for name in own for declared in groups.get(name, {name: own[name]}).values()]
+    """`adjust` may change the values of the options, by their fields' names, before the function is called."""
+    flat = list(_fields(function))
 
     def call(**given: Any) -> None:
-        for name, fields in groups.items():
-            given[name] = own[name].annotation(**{field: given.pop(field) for field in fields})
         adjust(given)
         try:
-            function(**given)
+            _called(function, given)
         except KeyboardInterrupt:
             sys.exit(130)  # Click would make it 1, which stands for bad input
 

@@ -12,7 +12,8 @@ import pyarrow.compute as pc
 
 import nearbound
 from nearbound.cli import inputs, reused, saved, where
-from nearbound.cli.options import Columns, Listing, Measure, Reading
+from nearbound.cli.options import Columns, Listing, Measure
+from nearbound.cli.texts import Handling
 from nearbound.files.choice import named
 from nearbound.files.ids import as_stored
 from nearbound.files.source import Source
@@ -22,7 +23,8 @@ from nearbound.methods.planner import one_job
 class Searched:
     """A data file's ids may repeat, so its index goes by row numbers. Those and a saved index's ids are its keys."""
 
-    def __init__(self, path: Path, listing: Listing, measure: Measure, columns: Columns, reading: Reading) -> None:
+    def __init__(self, path: Path, listing: Listing, how: Handling) -> None:
+        measure, columns = how.measure, how.columns
         conditions = [where.parse(test) for test in listing.where or ()]
         self._path, self._measure, self._columns, self._k = path, measure, columns, listing.k
         self._data: Any = None  # what was read from a data file
@@ -38,7 +40,7 @@ class Searched:
             self._index = inputs.empty_index(measure)
             choice = columns.choice(*(condition.column for condition in conditions))
             wanted = bool(conditions or listing.show)
-            self._data, self._recipe = inputs.read_first(reading.source(path), choice, measure, metadata=wanted)
+            self._data, self._recipe = inputs.read_first(how.reading.source(path), choice, measure, metadata=wanted)
             self._size = self._data.values.shape[0]
             schema = inputs.NO_COLUMNS if self._data.metadata is None else self._data.metadata.schema
         self._where = where.as_filter(conditions, schema, hint=True)

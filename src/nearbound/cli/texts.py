@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
-from nearbound.cli.options import VECTOR_FORMATS, Columns, Reading
+from nearbound.cli.options import VECTOR_FORMATS, Columns, Measure, Reading
 from nearbound.cli.parsing import Argument, Option
 from nearbound.cli.terminal import note
 
@@ -73,3 +73,23 @@ class TextInput:
         )
         note(*found.notes)
         return found
+
+
+@dataclass(frozen=True)
+class Handling:
+    """How to read and to compare rows that may be texts or vectors."""
+
+    text: TextInput
+    weighing: Weighing
+    measure: Measure
+    columns: Columns
+    reading: Reading
+
+    @property
+    def asks_for_texts(self) -> bool:
+        return (self.text, self.weighing) != (TextInput(), Weighing())
+
+    def either(self, path: Path, vectors: Callable[[], Result], texts: Callable[[], Result]) -> Result:
+        if self.weighing != Weighing():
+            return texts()
+        return self.text.either(path, self.columns, self.reading, vectors, texts)
