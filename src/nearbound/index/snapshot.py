@@ -283,6 +283,19 @@ class Snapshot:
             filters.matches(self.blank_metadata(), 0, where, key)  # a wrong column is an error here too
         return [segment.filtered(where, key) for segment in self.segments]
 
+    def allowed(self, where: Any, only: Any, exclude: Any) -> np.ndarray | None:
+        """The rows that `view` shows, as a mask, or None without any filter. Removed rows may be among them."""
+        if where is None and only is None and exclude is None:
+            return None
+        mask = np.ones(self.firsts[-1], bool)
+        for first, (matches, _) in zip(self.firsts, () if where is None else self.matching(where), strict=False):
+            mask[first : first + len(matches)] = matches
+        if only is not None:
+            mask &= np.bincount(self._distinct_rows(only, "only"), minlength=len(mask)) > 0
+        if exclude is not None:
+            mask[self._distinct_rows(exclude, "exclude")] = False
+        return mask
+
     def _distinct_rows(self, ids: Any, name: str) -> np.ndarray:
         """Those of the known ids, in order. `np.unique` hashes, which takes ten times as long."""
         rows = self.find(as_ids(ids, name), name)
