@@ -50,11 +50,10 @@ class Served:
         return [answer for found in results for answer in answers(found, columns)]
 
     def by_id(self, ids: list[Any], options: dict[str, Any]) -> list[Neighbors]:
-        found = self.saved.similar(ids, **options)
-        if found.ids.shape[1] == options["k"] or len(ids) == 1:
+        if len(ids) > 1 and (found := self.saved.similar(ids, **options)).ids.shape[1] == options["k"]:
             return [found]
-        # So few rows are allowed that an id among them has shortened every line of its batch.
-        return [self.saved.similar([id], **options) for id in ids]
+        # One id is quicker alone. Or so few rows are allowed that an id among them has shortened every line.
+        return [self.saved.similar(id, **options) for id in ids]
 
     def warm(self) -> None:
         """Search in the usual ways, so that no request waits for the compiler."""
