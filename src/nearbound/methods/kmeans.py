@@ -133,11 +133,11 @@ def add_rows(
     """sums[labels] += weights * values[picks]. A thread takes whole clusters, so any number give the same sums."""
 
     def add(part: int) -> None:
-        own, widened = np.flatnonzero(labels.astype(np.int64) * threads // len(sums) == part), np.empty(values.dim + 64)
-        for start in range(0, len(own), step := _VALUES_IN_A_CALL // (values.dim + 32)):
+        own = np.flatnonzero(labels.astype(np.int64) * threads // len(sums) == part) if threads > 1 else slice(None)
+        entries, widened = (picks[own], labels[own].astype(np.int32), weights[own]), np.empty(values.dim + 64)
+        for start in range(0, len(entries[0]), step := _VALUES_IN_A_CALL // (values.dim + 32)):
             checkpoint()
-            some = own[start : start + step]
-            _add_rows(values.numbers(), picks[some], labels[some].astype(np.int32), weights[some], widened, sums)
+            _add_rows(values.numbers(), *(part[start : start + step] for part in entries), widened, sums)
 
     run_jobs(add, threads, threads)
 
