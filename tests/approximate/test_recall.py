@@ -130,7 +130,7 @@ def test_queries_unlike_the_data(metric, method):
     index, truth = nearbound.Index(rows, metric, recall=0.95, method=method), Truth(strangers[:400], rows, metric)
     before = truth.recall(index.search(strangers[:400]), 10)
     assert index.measure_recall(strangers[:400]) == pytest.approx(before)
-    assert before > (0.7 if method == "forest" else 0.8)  # only the others spend more on such queries
+    assert before > 0.8
     index.calibrate(strangers[400:])
     for k in (1, 10, 100):
         check_recall(index, strangers[:400], truth, k, 0.95)
@@ -211,3 +211,24 @@ def test_the_graph_tells_near_rows_apart_when_one_axis_holds_nearly_all_the_vari
     index = nearbound.Index(rows, "euclidean", recall=0.95, method="graph")
     assert chosen(index, 10, 0.95) == "graph"
     check_recall(index, queries, Truth(queries, rows, "euclidean"), 10, 0.95)
+
+
+def test_the_graph_has_a_way_to_every_row_of_a_clump_whose_middle_is_near_them_all():
+    """As in flat patches of pictures. The middle rows are everyone's neighbours, and have no edges for all."""
+    random = np.random.default_rng(0)
+    rows = random.normal(size=(4000, 96)) * random.uniform(0.05, 1, (4000, 1))
+    index = nearbound.Index(rows, "euclidean", recall=0.95, method="graph")
+    edges = index._state.segments[0].whole.planner.approximate[1].links.edges[: len(rows)]
+    assert np.bincount(edges[edges != np.arange(len(rows))[:, None]], minlength=len(rows)).min() >= 1
+
+
+def test_the_rows_that_calibration_held_out_are_found_as_often_as_the_others():
+    """Calibration cannot see their misses. Uneven lengths make some rows the neighbours of far more than their own."""
+    both = embeddings(8000, 96) * np.random.default_rng(0).lognormal(0, 1, (8000, 1))
+    queries, rows = both[:2000], both[2000:]
+    index = nearbound.Index(rows, "euclidean", recall=0.95, method="graph")
+    assert chosen(index, 10, 0.95) == "graph"
+    wanted = index.search(queries, recall=1).ids
+    found = (wanted[:, :, None] == index.search(queries).ids[:, None]).any(axis=2)
+    held = np.isin(wanted, index._state.segments[0].whole.planner.spare_rows)
+    assert found[held].mean() > found[~held].mean() - 0.03 and found.mean() > 0.95 - SHORTFALL

@@ -21,10 +21,10 @@ from nearbound.methods.walk import (
     ESTIMATES,
     FIRST_ROWS,
     HOPS,
-    LANES,
     MEASURED,
     MOST_BOOST,
     MOST_DOORS,
+    PROGRESS,
     Links,
     Walk,
     beam_for,
@@ -35,6 +35,7 @@ from nearbound.methods.walk import (
 from nearbound.metrics.base import Metric
 from nearbound.metrics.products import Cosine, Euclidean
 from nearbound.runtime import instructions
+from nearbound.runtime.instructions import GROUP
 from nearbound.runtime.jit import aligned_zeros, frozen, inner, kernel
 from nearbound.runtime.prepared import prepared
 from nearbound.stores.encoded import Encoded, EncodingSpace
@@ -42,6 +43,7 @@ from nearbound.stores.nibbles import Nibbles, build_nibbles, encode_tails, query
 from nearbound.stores.values import Values, is_ordinary
 
 _FINE_HUBS_IN_A_COARSE = 16
+_LANES = 2  # walks that take turns in a batch
 _EVEN = 0.08  # the effort at which a walk stops right at its k-th best; calibration needs efforts above 0
 _UNUSUAL = 0.05  # the share of ordinary queries that walk twice
 
@@ -66,14 +68,13 @@ def _link_copies(edges: np.ndarray, fingerprints: np.ndarray) -> None:
 
 @kernel
 def _search_batch(walk: Any, collector: Any) -> None:
-    for query in range(len(collector.counts)):
-        search_graph(walk, query, collector)
+    search_graph(walk, collector)
 
 
 @inner
 def _search_one(state: Any) -> int:
     walk, collector = state
-    search_graph(walk, 0, collector)
+    search_graph(walk, collector)
     return finish_one(collector, is_ordinary(walk.measure))
 
 
@@ -126,7 +127,7 @@ class Graph(Method):
     ) -> "Graph":
         """`partitions` find each row's neighbours, at their own effort. Edges are Euclidean under every metric.
 
-        No edge among the `settled` rows depends on the others, which can therefore stand for new queries.
+        No edge among the `settled` rows is chosen with the others in view, so those can stand for new queries.
         The first rows keep their `old` edges, if any are given, and only the others look for neighbours.
         """
         exact, lists, frame = partitions.exact, partitions.lists, clustering.frame._replace(products=False)
@@ -148,10 +149,9 @@ class Graph(Method):
             frame, [(values, rows), *((hubs, np.arange(len(hubs))) for hubs in (fine, coarse))], threads
         )
         edges = aligned_zeros((len(nibbles.codes), DEGREE), np.int32)
-        partitions = partitions.only(settled)
-        searched = exact.only(settled) if clustering.frame.products else partitions.exact
+        searched = (exact if clustering.frame.products else partitions.exact).only(settled)
         coded: Any = partitions.exact
-        plain = PlainScan(coded.values, stand_in).only(settled)
+        plain = PlainScan(coded.values, stand_in)
         partitions = replace(partitions, exact=Scan(plain, coded.codes, coded.bound, coded.lists))
         connect(partitions, nibbles, rows, settled[rows], edges, threads, old)
         _link_copies(edges, fingerprints)
@@ -190,7 +190,7 @@ class Graph(Method):
         links, metric = self.links, self.metric
         effort = (self.effort - _EVEN) * min(1, CONTRAST_RANK / k) ** 0.7  # a walk for many rows is already a long one
         beam = beam_for.py_func(k, boosted.py_func(effort, MOST_BOOST))
-        room = max(len(links.entries), MOST_DOORS * DEGREE) + 64
+        room, lanes = max(len(links.entries), MOST_DOORS * DEGREE, beam) + 128, min(len(queries), _LANES)
         # Under a stand-in geometry the estimates say little, and every row that the walk keeps is measured.
         doubt = (
             links.nibbles.error * (0.6 + 4 * max(self.effort - _EVEN, 0) ** 0.5)
@@ -202,19 +202,19 @@ class Graph(Method):
             k,
             float(effort),
             doubt,
-            costs=aligned_zeros(beam, np.float32),
-            nodes=aligned_zeros(beam, np.int32),
-            seen=np.zeros(len(links.edges), np.uint8),
-            fresh=np.zeros((2, room), np.int32),
+            progress=np.zeros(lanes, PROGRESS),
+            costs=aligned_zeros((lanes, beam), np.float32),
+            nodes=aligned_zeros((lanes, beam), np.int32),
+            seen=np.empty((lanes, len(links.edges)), np.uint8),
+            fresh=np.zeros((lanes, room), np.int32),
             estimates=aligned_zeros(room, np.float32),
-            finalists=np.empty(beam + 1, np.int32),
-            twin=np.zeros(1, np.int32),
+            doors=np.empty(MOST_DOORS, np.int32),
+            query=Encoded.empty(lanes, query_width(queries.dim), 1),
+            heads=aligned_zeros((lanes, GROUP), np.float32),
             queries=queries.numbers(),
-            query=Encoded.empty(1, query_width(queries.dim), 1),
-            head=aligned_zeros(LANES, np.float32),
             space=EncodingSpace.empty(1, queries.dim),
             measure=self.values.measure(metric, queries, 1, beam + 1),
-            counters=np.zeros(4, np.int64),
+            counters=np.zeros(3, np.int64),
         )
 
     def collect(self, queries: Values, collector: Any, part: int = 0, parts: int = 1) -> Work:

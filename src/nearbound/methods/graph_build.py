@@ -9,6 +9,7 @@ from nearbound.collectors import Nearest
 from nearbound.methods.kmeans import cheapest
 from nearbound.methods.partitions import Partitions
 from nearbound.methods.scan import Scan
+from nearbound.runtime.instructions import GROUP
 from nearbound.runtime.jit import aligned_zeros, inner, kernel
 from nearbound.runtime.lanes import F32, I32, Code, Value, Variable, emitted, prefetch_row
 from nearbound.runtime.threads import run_slices
@@ -19,9 +20,10 @@ NEIGHBOURS = 42  # found for each row before pruning
 _SPREAD = 1.6  # a candidate is dropped when its cost is this many times its cost from a kept neighbour
 _MOST_CANDIDATES = 256
 _NODES_IN_A_JOB = 1024
-_LANES = 16
 _SHARP = 0.1  # the most that an estimate may be off, as a share of the farthest neighbour's cost
 _INSISTING = 8  # of a newcomer's edges
+_FEW_WAYS, _MANY_WAYS = 24, 40  # edges that lead to a node
+_KEPT = 8  # of a node's nearest edges, which it never gives up
 _VITAL = 2  # a node that has lost one of this many nearest edges looks for neighbours again
 
 
@@ -34,6 +36,7 @@ class _Nodes(NamedTuple):
     near: np.ndarray  # (nodes, NEIGHBOURS) int32; -1 where fewer were found
     costs: np.ndarray  # (nodes, NEIGHBOURS) float32
     farthest: np.ndarray  # (nodes,) float32
+    settled: np.ndarray  # (nodes,) bool
 
 
 class _Candidates(NamedTuple):
@@ -58,12 +61,12 @@ def _take_neighbours(scan: Any, node_of_row: Any, picks: Any, nodes: Any) -> Non
 
 
 @kernel
-def _deal_reverse(nodes: Any, settled: Any, ends: Any, sources: Any, costs: Any) -> None:
+def _deal_reverse(nodes: Any, ends: Any, sources: Any, costs: Any) -> None:
     """Give each node those that list it and that it does not list. Without `sources`, only count them."""
     for node in range(len(nodes.near)):
         for n in range(NEIGHBOURS):
             other, cost = nodes.near[node, n], nodes.costs[node, n]
-            if settled[node] and other >= 0 and cost > nodes.farthest[other]:
+            if nodes.settled[node] and other >= 0 and cost > nodes.farthest[other]:
                 if len(sources):
                     sources[ends[other]], costs[ends[other]] = node, cost
                 ends[other] += 1
@@ -73,16 +76,16 @@ def _deal_reverse(nodes: Any, settled: Any, ends: Any, sources: Any, costs: Any)
 def _drop_shadowed(code: Code, candidates: Any, count: Value, kept: Value, offset: Value) -> Value:
     """Returns how many remain. The costs after them are infinite up to the next whole vector."""
     left = Variable(code.constant(0))
-    with code.loop(0, count, _LANES) as at:
+    with code.loop(0, count, GROUP) as at:
         nodes, costs, from_kept = (
-            (array + at).load(_LANES) for array in (candidates.nodes, candidates.costs, candidates.from_kept)
+            (array + at).load(GROUP) for array in (candidates.nodes, candidates.costs, candidates.from_kept)
         )
         stay = (costs < (from_kept + offset) * _SPREAD) & nodes.differs(kept)
-        stay &= code.counting(I32, _LANES) < (count - at).to(I32)
+        stay &= code.counting(I32, GROUP) < (count - at).to(I32)
         for array, values in ((candidates.nodes, nodes), (candidates.costs, costs)):
             (array + left.value).store(values.compress(stay))
         left.value += stay.mask().apply("ctpop")
-    (candidates.costs + left.value).store(code.constant(np.inf, F32, _LANES))
+    (candidates.costs + left.value).store(code.constant(np.inf, F32, GROUP))
     return left.value
 
 
@@ -90,7 +93,7 @@ def _drop_shadowed(code: Code, candidates: Any, count: Value, kept: Value, offse
 def _prune(nibbles: Any, nodes: Any, candidates: Any, count: int, edges: Any) -> None:
     for n in range(count):
         prefetch_row(nibbles.codes, candidates.nodes[n])
-    for n in range(count, count + _LANES):
+    for n in range(count, count + GROUP):
         candidates.costs[n] = np.inf
     for degree in range(len(edges)):
         if count == 0:
@@ -105,6 +108,7 @@ def _prune(nibbles: Any, nodes: Any, candidates: Any, count: int, edges: Any) ->
             nibbles.terms[kept],
             candidates.nodes,
             count,
+            count,
             candidates.from_kept,
         )
         count = _drop_shadowed(candidates, count, kept, nodes.offsets[kept])
@@ -112,13 +116,16 @@ def _prune(nibbles: Any, nodes: Any, candidates: Any, count: int, edges: Any) ->
 
 @kernel
 def _prune_all(nibbles: Any, nodes: Any, reverse: Any, picks: Any, candidates: Any, most: int, edges: Any) -> None:
+    """A node keeps at `most` so many settled neighbours, and then the others in whatever room is left."""
     starts, sources, costs = reverse
     for node in picks:
         count = 0
-        while count < NEIGHBOURS and nodes.near[node, count] >= 0:
-            candidates.nodes[count], candidates.costs[count] = nodes.near[node, count], nodes.costs[node, count]
-            prefetch_row(nodes.bytes, candidates.nodes[count])
-            count += 1
+        for n in range(NEIGHBOURS):
+            other = nodes.near[node, n]
+            if other >= 0 and nodes.settled[other]:
+                candidates.nodes[count], candidates.costs[count] = other, nodes.costs[node, n]
+                prefetch_row(nodes.bytes, other)
+                count += 1
         # A hub is listed by thousands; an even sample of them is enough.
         step = (starts[node + 1] - starts[node]) // (_MOST_CANDIDATES - NEIGHBOURS) + 1
         for entry in range(starts[node], starts[node + 1], step):
@@ -127,28 +134,72 @@ def _prune_all(nibbles: Any, nodes: Any, reverse: Any, picks: Any, candidates: A
         for degree in range(DEGREE):
             edges[node, degree] = node  # an edge to itself is one that a walk has already seen
         _prune(nibbles, nodes, candidates, count, edges[node, :most])
+        last = DEGREE - 1
+        for other in nodes.near[node]:
+            if other >= 0 and not nodes.settled[other] and edges[node, last] == node:
+                edges[node, last] = other
+                last -= 1
 
 
 @kernel
-def _link_back(edges: Any, newcomers: Any, insisting: int) -> None:
-    """Give each newcomer an edge from those of its neighbours that have room, and in any case from its nearest few."""
-    for node in newcomers:
+def _link_back(edges: Any, width: int, ways_in: Any, picks: Any, enough: int, insisting: int) -> None:
+    """Give each picked node edges from its own neighbours, nearest first, until `enough` lead to it.
+
+    A neighbour with no room in its first `width` edges gives up the one to the node with the most ways in,
+    if that has plenty and this one too few, and in any case if it is among the `insisting` nearest.
+    """
+    for node in picks:
         for n in range(DEGREE):
-            other, free, known = edges[node, n], -1, False
-            for place in range(DEGREE - 1, -1, -1):
-                free = place if edges[other, place] == other else free
-                known |= edges[other, place] == node
-            if known or other == node or (free < 0 and n >= insisting):
+            other = edges[node, n]
+            if ways_in[node] >= enough:
+                break
+            prefetch_row(edges, edges[node, min(n + 3, DEGREE - 1)])
+            own, known = edges[other], other == node
+            for place in range(DEGREE):
+                known |= own[place] == node
+            if known:
                 continue
-            if free < 0:  # the farthest edge goes, and the next newcomer takes the place of another
-                free = DEGREE * 2 // 3
-                for place in range(DEGREE - 1, free, -1):
-                    edges[other, place] = edges[other, place - 1]
-            edges[other, free] = node
+            spare, most = -1, 0 if n < insisting else _MANY_WAYS if ways_in[node] < _FEW_WAYS else len(edges)
+            for place in range(width):
+                if own[place] == other:
+                    spare = place
+                    break
+                if place >= _KEPT and ways_in[own[place]] > most:
+                    spare, most = place, ways_in[own[place]]
+            if spare >= 0:
+                ways_in[own[spare]] -= own[spare] != other
+                own[spare] = node
+                ways_in[node] += 1
+
+
+def _count_ways_in(edges: np.ndarray, counted: np.ndarray) -> np.ndarray:
+    """How many edges of the `counted` nodes lead to each node."""
+    ways_in = np.zeros(len(edges), np.int32)
+    for part in np.array_split(np.flatnonzero(counted), len(edges) // 2**18 + 1):
+        some = edges[part]
+        ways_in += np.bincount(some[some != part[:, None]], minlength=len(edges))
+    return ways_in
+
+
+def _adopt_orphans(edges: np.ndarray, width: int, ways_in: np.ndarray, among: np.ndarray | bool, rounds: int) -> None:
+    """Where a few rows are everyone's neighbours, as in a dense clump, pruning leaves others with no way in.
+
+    The poorest choose first, since all of them ask the same few neighbours.
+    """
+    for enough in (1, 3, 8, _FEW_WAYS)[:rounds]:
+        needy = np.flatnonzero(among & (ways_in < enough))
+        for start in range(0, len(needy), 16 * _NODES_IN_A_JOB):
+            _link_back(edges, width, ways_in, needy[start : start + 16 * _NODES_IN_A_JOB], enough, 0)
 
 
 def _find_neighbours(
-    partitions: Partitions, nibbles: Nibbles, rows: np.ndarray, node_of_row: np.ndarray, fresh: np.ndarray, threads: int
+    partitions: Partitions,
+    nibbles: Nibbles,
+    rows: np.ndarray,
+    node_of_row: np.ndarray,
+    fresh: np.ndarray,
+    settled: np.ndarray,
+    threads: int,
 ) -> _Nodes:
     """Only `fresh` nodes get neighbours. They and those also serve as queries in pruning."""
     exact, count = partitions.exact, len(rows)
@@ -156,7 +207,7 @@ def _find_neighbours(
     scales, offsets, farthest = np.full((3, count), np.inf, np.float32)
     near, costs = np.full((count, NEIGHBOURS), -1, np.int32), np.empty((count, NEIGHBOURS), np.float32)
     nodes = _Nodes(
-        aligned_zeros((count, query_width(exact.values.dim)), np.uint8), scales, offsets, near, costs, farthest
+        aligned_zeros((count, query_width(exact.values.dim)), np.uint8), scales, offsets, near, costs, farthest, settled
     )
     most = 128 + count // len(partitions.lists.sizes) // 2  # groups; copies of one row can fill a huge list
 
@@ -215,7 +266,7 @@ def connect(
 ) -> None:
     """Fill the edges of the nodes that stand for `rows`. Both stores must have the same Euclidean frame.
 
-    `partitions` find only `settled` nodes. The others are linked in afterwards, as are all past the `old` rows,
+    Nodes that are not `settled` take no part in pruning. They are linked in afterwards, as are all past the `old` rows,
     and those whose nearest neighbours went. Otherwise a region that is emptied would lose its ways in and out.
     """
     node_of_row = np.empty(len(rows), np.int32)
@@ -225,23 +276,29 @@ def connect(
         edges[: len(rows)] = fresh[:, None]
         edges[node_of_row[: len(old)]] = node_of_row[old]
         fresh = np.flatnonzero((edges[: len(rows), :_VITAL] == fresh[:, None]).any(axis=1))
-    nodes = _find_neighbours(partitions, nibbles, rows, node_of_row, fresh, threads)
+    nodes = _find_neighbours(partitions, nibbles, rows, node_of_row, fresh, settled, threads)
     starts = np.zeros(len(rows) + 1, np.int64)
-    _deal_reverse(nodes, settled, starts[1:], np.empty(0, np.int32), np.empty(0, np.float32))
+    _deal_reverse(nodes, starts[1:], np.empty(0, np.int32), np.empty(0, np.float32))
     np.cumsum(starts, out=starts)
     sources, costs = np.empty(starts[-1], np.int32), np.empty(starts[-1], np.float32)
-    _deal_reverse(nodes, settled, starts.copy(), sources, costs)
+    _deal_reverse(nodes, starts.copy(), sources, costs)
     most = DEGREE - 1 - int(2 * DEGREE * (1 - settled.mean()))  # leaves room for edges to the others
 
     def prune(part: slice) -> None:
-        candidates = _Candidates(*(np.zeros(_MOST_CANDIDATES + 2 * _LANES, kind) for kind in ("i4", "f4", "f4")))
+        candidates = _Candidates(*(np.zeros(_MOST_CANDIDATES + 2 * GROUP, kind) for kind in ("i4", "f4", "f4")))
         picks, before = fresh[part], edges[fresh[part]]
         _prune_all(nibbles, nodes, (starts, sources, costs), picks, candidates, most, edges)
         if old is not None:
             edges[picks] = _topped_up(picks, edges[picks], before)
 
     run_slices(prune, len(fresh), _NODES_IN_A_JOB, threads, "Linking")
+    edges = edges[: len(rows)]
+    ways_in = _count_ways_in(edges, settled | (old is not None))
     if old is None:
-        _link_back(edges, np.flatnonzero(~settled), 1)
+        ways_in[~settled] = 0  # their ways in so far are mostly from outliers, which no walk passes
+        _adopt_orphans(edges, most, ways_in, settled, rounds=4)
+        _adopt_orphans(edges, DEGREE, ways_in, ~settled, rounds=4)
+        _link_back(edges, DEGREE, ways_in, np.flatnonzero(~settled), len(edges), 1)
     else:
-        _link_back(edges, fresh, _INSISTING)
+        _link_back(edges, DEGREE, ways_in, fresh, len(edges), _INSISTING)
+        _adopt_orphans(edges, DEGREE, ways_in, True, rounds=3)

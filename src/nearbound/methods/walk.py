@@ -1,9 +1,12 @@
-"""A best-first walk over the graph, for one query.
+"""Best-first walks over the graph.
 
 It stops when the best node not yet expanded is more than `effort` farther than the k-th best, in
 proportion to that one's distance; a negative effort stops it before that. Hard queries therefore walk
 longer than easy ones. A query whose neighbours barely stand out from the other rows, as happens when
 it is unlike them, is the hardest kind, and walks a second time with more effort.
+
+A batch keeps a few walks going, each in its own *lane*. They take steps in turn, so that what one has asked
+of memory arrives while the others work.
 """
 
 import math
@@ -15,17 +18,47 @@ from numba import types
 from nearbound.methods.kmeans import cheapest
 from nearbound.methods.plain import FETCHED_AHEAD, offer_measured
 from nearbound.methods.routing import contrast, reach
+from nearbound.runtime.instructions import GROUP
 from nearbound.runtime.jit import inner
-from nearbound.runtime.lanes import F32, I32, I64, Code, Pointer, Value, Variable, emitted, lowest_bit, prefetch_row
-from nearbound.stores.nibbles import encode_apart, estimate, query_shift
+from nearbound.runtime.lanes import (
+    F32,
+    I8,
+    I32,
+    I64,
+    Code,
+    Pointer,
+    Value,
+    Variable,
+    emitted,
+    lowest_bit,
+    prefetch,
+    prefetch_row,
+)
+from nearbound.stores.nibbles import encode_apart, estimate, fetch_codes, query_shift
 
-LANES = 16
 _DOORS, MOST_DOORS = 2, 8  # hubs of each tier that a first and a second walk pass through
 CONTRAST_RANK = 10
 _LEAST_BOOST, MOST_BOOST = 2.0, 12.0
 FIRST_ROWS = 8  # that a fine hub leads to
 _EXPANDED = -(2**31)
-WALKS, HOPS, ESTIMATES, MEASURED = range(4)
+HOPS, ESTIMATES, MEASURED = range(3)
+_IDLE, _STARTING, _AT_COARSE_HUBS, _AT_FINE_HUBS, _AT_ROWS, _MEASURING = range(6)
+PROGRESS = np.dtype(
+    [
+        ("stage", "i8"),
+        ("query", "i8"),
+        ("doors", "i8"),
+        ("mark", "i8"),  # what this walk writes in `seen`
+        ("beam", "i8"),  # the places of `costs` and `nodes` that it uses
+        ("count", "i8"),  # of `fresh` nodes
+        ("next", "i8"),  # the node to expand, or -1
+        ("twin", "i8"),  # a node with the query's own values, or -1
+        ("effort", "f8"),
+        ("limit", "f8"),  # the cost past which no node is expanded
+        ("shift", "f4"),  # the query's
+    ],
+    align=True,
+)
 
 
 class Links(NamedTuple):
@@ -45,36 +78,27 @@ class Walk(NamedTuple):
     links: Links
     k: int
     effort: float
-    doubt: float  # how far past the k-th estimate a row is still worth its true distance; see `_rerank`
-    costs: np.ndarray  # (beam,) float32: the best estimates, in order
-    nodes: np.ndarray  # (beam,) int32: their nodes, with the sign bit set once expanded
-    seen: np.ndarray  # (nodes,) uint8: the mark of the last walk that met each
-    fresh: np.ndarray  # (2, room) int32: nodes to estimate next
+    doubt: float  # how far past the k-th estimate a row is still worth its true distance; see `_choose_finalists`
+    progress: np.ndarray  # (lanes,) PROGRESS
+    costs: np.ndarray  # (lanes, beam) float32: the best estimates, in order
+    nodes: np.ndarray  # (lanes, beam) int32: their nodes, with the sign bit set once expanded
+    seen: np.ndarray  # (lanes, nodes) uint8: the mark of the last walk that met each
+    fresh: np.ndarray  # (lanes, room) int32: nodes to estimate next, and at last the rows to measure
     estimates: np.ndarray  # (room,) float32
-    finalists: np.ndarray  # (beam + 1,) int32
-    query: Any  # Encoded, of one query
-    twin: np.ndarray  # (1,) int32: a node with the query's own values, or -1
+    doors: np.ndarray  # (MOST_DOORS,) int32
+    query: Any  # Encoded, of each lane's query
+    heads: np.ndarray  # (lanes, GROUP) float32
     queries: Any  # Rows
-    head: np.ndarray  # (LANES,) float32: the query's
     space: Any
     measure: Any
-    counters: np.ndarray  # int64, indexed by WALKS, HOPS, ESTIMATES and MEASURED
-
-
-def _hash(twins: Pointer, fingerprint: Value) -> tuple[Value, Value]:
-    """The first slot to try, and the bits that an entry for this fingerprint begins with."""
-    mixed = (fingerprint.view(I64) ^ (fingerprint.view(I64) >> 29)) * 0x61C8864680B583EB
-    return ((mixed >> 32) * twins.shape[0]) >> 32, (mixed >> 1) & 0x7FFFFFFF
+    counters: np.ndarray  # int64, indexed by HOPS, ESTIMATES and MEASURED
 
 
 @emitted(types.UniTuple(types.int64, 2))
 def _hashed(code: Code, twins: Pointer, fingerprint: Value) -> tuple[Value, Value]:
-    return _hash(twins, fingerprint)
-
-
-@emitted()
-def _fetch_slot(code: Code, twins: Pointer, fingerprint: Value) -> None:
-    (twins + _hash(twins, fingerprint)[0]).prefetch()
+    """The first slot to try, and the bits that an entry for this fingerprint begins with."""
+    mixed = (fingerprint.view(I64) ^ (fingerprint.view(I64) >> 29)) * 0x61C8864680B583EB
+    return ((mixed >> 32) * twins.shape[0]) >> 32, (mixed >> 1) & 0x7FFFFFFF
 
 
 @inner
@@ -87,82 +111,63 @@ def twin_slot(twins: Any, fingerprint: float) -> tuple[int, int]:
 
 
 @emitted()
-def _insert(code: Code, walk: Any, beam: Value, cost: Value, node: Value) -> None:
-    costs_before, nodes_before = Variable(code.constant(-np.inf, F32, LANES)), Variable(code.constant(0, I32, LANES))
-    with code.loop(0, beam, LANES) as at:
-        costs, nodes = (walk.costs + at).load(LANES), (walk.nodes + at).load(LANES)
-        earlier, moved = costs.shifted_after(costs_before.value), nodes.shifted_after(nodes_before.value)
-        (walk.costs + at).store(earlier.at_least(cost).at_most(costs))
-        (walk.nodes + at).store((costs > cost).choose((earlier > cost).choose(moved, node), nodes))
-        costs_before.value, nodes_before.value = costs, nodes
+def _insert_better(code: Code, walk: Any, lane: Value, beam: Value, count: Value, wanted: Value) -> None:
+    """Put the fresh nodes whose estimates are below `wanted` in their places in the beam."""
+    all_costs, all_nodes = walk.costs.row(lane), walk.nodes.row(lane)
+    with code.loop(0, count, 64) as start:
+        real = code.counting(I32, 64) < (count - start).to(I32)
+        bits = Variable((((walk.estimates + start).load(64) < wanted.to(F32)) & real).mask())
+        with code.loop(0, bits.value.apply("ctpop")):
+            place = start + bits.value.lowest_bit()
+            bits.value &= bits.value - 1
+            cost, node = walk.estimates[place], walk.fresh.row(lane)[place]
+            costs_before = Variable(code.constant(-np.inf, F32, GROUP))
+            nodes_before = Variable(code.constant(0, I32, GROUP))
+            with code.loop(0, beam, GROUP) as at:
+                costs, nodes = (all_costs + at).load(GROUP), (all_nodes + at).load(GROUP)
+                earlier, moved = costs.shifted_after(costs_before.value), nodes.shifted_after(nodes_before.value)
+                # Not a choice, which would become a masked store, and that stalls the next insertion's load.
+                changes = (earlier > cost).choose(moved, node) ^ nodes
+                (all_nodes + at).store(nodes ^ (changes & (0 - (costs > cost).to(I32))))
+                (all_costs + at).store((costs < earlier.at_least(cost)).choose(costs, earlier.at_least(cost)))
+                costs_before.value, nodes_before.value = costs, nodes
 
 
 @emitted(types.int64)
 def _waiting(code: Code, nodes: Pointer, start: Value) -> Value:
-    return ((nodes + start).load(LANES) >= 0).mask()
+    return ((nodes + start).load(GROUP) >= 0).mask()
 
 
 @emitted(types.int64)
-def _below(code: Code, costs: Pointer, count: Value, limit: Value) -> Value:
-    """A bit for each of up to 64 costs."""
-    return ((costs.load(64) < limit.to(F32)) & (code.counting(I32, 64) < count.to(I32))).mask()
+def _gather(code: Code, walk: Any, lane: Value, mark: Value, node: Value, degree: Value, count: Value) -> Value:
+    """Append those of a node's first edges, a multiple of 8, that this walk has not met. Returns the new count."""
+    edges, seen, total = walk.links.edges.row(node), walk.seen.row(lane), Variable(count)
+    with code.loop(0, degree, 8) as at:
+        marks = [seen + edges[at + n].to(I64, signed=False) for n in range(8)]
+        new = code.vector([place.load().to(I32) for place in marks]).differs(mark.to(I8).to(I32))
+        for place in marks:
+            place.store(mark.to(I8))
+        (walk.fresh.row(lane) + total.value).store((edges + at).load(8).compress(new))
+        total.value += new.mask().apply("ctpop")
+    return total.value
 
 
 @inner
-def _gather(walk: Any, neighbours: Any, mark: int, fresh: Any, count: int) -> int:
-    """Append the neighbours that this walk has not met, which must be distinct, and start fetching them."""
-    first = count
-    for node in neighbours:
-        fresh[np.uint64(count)] = node
-        count += walk.seen[np.uint32(node)] != mark
-    for n in range(first, count):
-        walk.seen[np.uint32(fresh[n])] = mark
-        prefetch_row(walk.links.nibbles.terms, fresh[n])
-        prefetch_row(walk.links.nibbles.codes, fresh[n])
-    return count
-
-
-@inner
-def _estimate(walk: Any, shift: float, nodes: Any, count: int) -> None:
-    estimate(
-        walk.links.nibbles, walk.query.bytes[0], walk.query.scales[0, 0], shift, walk.head, nodes, count, walk.estimates
-    )
-    walk.counters[ESTIMATES] += count
-
-
-@inner
-def _enter(walk: Any, doors: int, mark: int, shift: float) -> int:
-    """Go down through the hubs. Leaves the first rows in fresh[0], and returns how many."""
-    links = walk.links
-    count = _gather(walk, links.entries, mark, walk.fresh[0], 0)
-    for side in range(2):
-        _estimate(walk, shift, walk.fresh[side], count)
-        for n in range(count, count + LANES):
-            walk.estimates[n] = np.inf
-        found = 0
-        for _ in range(min(doors, count)):
-            best = cheapest(walk.estimates[:count])
-            walk.estimates[best] = np.inf
-            below = links.edges[walk.fresh[side, best], : FIRST_ROWS if side else links.edges.shape[1]]
-            found = _gather(walk, below, mark, walk.fresh[1 - side], found)
-        count = found
-    entry = links.twins[twin_slot(links.twins, walk.query.fingerprints[0])[0]]
-    has_twin = entry >= 0 and not np.isnan(links.nibbles.terms[entry & 0x7FFFFFFF, 1])
-    walk.twin[0] = entry & 0x7FFFFFFF if has_twin else -1
-    return _gather(walk, walk.twin[: np.int64(has_twin)], mark, walk.fresh[0], count)
-
-
-@inner
-def _next_waiting(walk: Any, beam: int, limit: float) -> int:
+def _next_waiting(walk: Any, lane: int, beam: int, limit: float) -> int:
     """The best node within the limit that is not yet expanded, which it now is; or -1."""
-    for start in range(0, beam, LANES):
-        bits = _waiting(walk.nodes, start)
+    nodes = walk.nodes[lane]
+    for start in range(0, beam, GROUP):
+        bits = _waiting(nodes, start)
         if bits:
-            rank = start + lowest_bit(bits)
-            if walk.costs[rank] > limit:
+            rank = np.uint64(start + lowest_bit(bits))
+            if walk.costs[lane, rank] > limit:
                 break
-            node = walk.nodes[rank]
-            walk.nodes[rank] = node | _EXPANDED
+            node = nodes[rank]
+            nodes[rank] = node | _EXPANDED
+            prefetch_row(walk.links.edges, node)
+            prefetch(walk.links.rows, node)
+            if bits & bits - 1:  # the likely one after it
+                prefetch_row(walk.links.edges, nodes[np.uint64(start + lowest_bit(bits & bits - 1))])
             return node
     return -1
 
@@ -174,81 +179,122 @@ def boosted(effort: float, boost: float) -> float:
 
 @inner
 def beam_for(k: int, effort: float) -> int:
-    return int(min(1.2 * max(k, CONTRAST_RANK) + 12 + max(effort, 0) * (400 + 8 * k), 4096)) + LANES - 1 & -LANES
+    return int(min(1.2 * max(k, CONTRAST_RANK) + 12 + max(effort, 0) * (400 + 8 * k), 4096)) + GROUP - 1 & -GROUP
 
 
 @inner
-def _explore(walk: Any, effort: float, doors: int) -> int:
-    """Fill the beam, and return its length."""
-    beam = beam_for(walk.k, effort)
-    mark = walk.counters[WALKS] % 255 + 1
-    walk.counters[WALKS] += 1
-    if mark == 1:
-        for node in range(len(walk.seen)):
-            walk.seen[node] = 0
-    for rank in range(beam):
-        walk.costs[rank], walk.nodes[rank] = np.inf, -1
-    shift = query_shift(walk.query.bytes[0])
-    fresh, count, hops = walk.fresh[0], _enter(walk, doors, mark, shift), 0
-    kth = limit = np.inf
-    while True:
-        # The next node's neighbours are fetched while the last one's are estimated.
-        node = _next_waiting(walk, beam, limit)
-        if node < 0 and count == 0:
-            break
-        queued = count
-        if node >= 0:
-            queued = _gather(walk, walk.links.edges[node], mark, fresh, count)
-            hops += 1
-        _estimate(walk, shift, fresh, count)
-        wanted = min(max(limit, kth), walk.costs[beam - 1])
-        for start in range(0, count, 64):
-            bits = _below(walk.estimates[start:], count - start, wanted)
-            while bits:
-                n = start + lowest_bit(bits)
-                bits &= bits - 1
-                _insert(walk, beam, walk.estimates[n], fresh[n])
-                prefetch_row(walk.links.edges, fresh[n])
-        kth = walk.costs[max(walk.k, CONTRAST_RANK) - 1]  # a walk for fewer rows stops too easily
-        limit = kth + effort * reach(walk.links.nibbles.frame, walk.query, 0, kth) if kth < np.inf else np.inf
-        for n in range(queued - count):
-            fresh[n] = fresh[count + n]
-        count = queued - count
-    walk.counters[HOPS] += hops
-    return beam
+def _start(walk: Any, lane: int, now: Any) -> None:
+    now.beam, now.mark, now.next, now.limit = beam_for(walk.k, now.effort), now.mark % 255 + 1, -1, np.inf
+    if now.mark == 1:
+        for node in range(walk.seen.shape[1]):
+            walk.seen[lane, node] = 0
+    for rank in range(now.beam):
+        walk.costs[lane, rank], walk.nodes[lane, rank] = np.inf, -1
+    for n in range(len(walk.links.entries)):
+        walk.fresh[lane, n] = walk.links.entries[n]
+    now.stage, now.count = _AT_COARSE_HUBS, len(walk.links.entries)
 
 
 @inner
-def _choose_finalists(walk: Any, beam: int, effort: float) -> int:
+def _descend(walk: Any, lane: int, now: Any) -> None:
+    """Go from the best of the hubs just estimated to the nodes below them, and at last to any twin of the query."""
+    links, doors, count = walk.links, min(now.doors, now.count), 0
+    for n in range(now.count, now.count + GROUP):
+        walk.estimates[n] = np.inf
+    for door in range(doors):
+        best = cheapest(walk.estimates[: now.count])
+        walk.estimates[best], walk.doors[door] = np.inf, walk.fresh[lane, best]
+        prefetch_row(links.edges, walk.doors[door])
+    now.stage += 1
+    for door in range(doors):
+        degree = FIRST_ROWS if now.stage == _AT_ROWS else links.edges.shape[1]
+        walk.seen[lane, walk.doors[door]] = now.mark  # its unused edges lead to itself
+        count = _gather(walk, lane, now.mark, walk.doors[door], degree, count)
+    if now.stage == _AT_ROWS:
+        entry = links.twins[twin_slot(links.twins, walk.query.fingerprints[lane])[0]]
+        twin = entry & 0x7FFFFFFF
+        now.twin = twin if entry >= 0 and not np.isnan(links.nibbles.terms[twin, 1]) else -1
+        if now.twin >= 0 and walk.seen[lane, twin] != now.mark:
+            walk.fresh[lane, count], walk.seen[lane, twin] = twin, now.mark
+            count += 1
+    fetch_codes(links.nibbles, walk.fresh[lane], 0, count)
+    now.count = count
+
+
+@inner
+def _step(walk: Any, lane: int, now: Any) -> bool:
+    """Estimate the fresh nodes, and meanwhile fetch the next node's neighbours. Returns whether the walk goes on."""
+    nibbles, fresh, count, queued = walk.links.nibbles, walk.fresh[lane], now.count, now.count
+    if now.next >= 0:
+        queued = _gather(walk, lane, now.mark, now.next, walk.links.edges.shape[1], count)
+        walk.counters[HOPS] += 1
+    query, scale = walk.query.bytes[lane], walk.query.scales[lane, 0]
+    estimate(nibbles, query, scale, now.shift, walk.heads[lane], fresh, count, queued, walk.estimates)
+    walk.counters[ESTIMATES] += count
+    if now.stage != _AT_ROWS:
+        _descend(walk, lane, now)
+        return True
+    costs, rank = walk.costs[lane], max(walk.k, CONTRAST_RANK) - 1  # a walk for fewer rows stops too easily
+    _insert_better(walk, lane, now.beam, count, min(max(now.limit, costs[rank]), costs[now.beam - 1]))
+    kth = costs[rank]
+    now.limit = kth + now.effort * reach(nibbles.frame, walk.query, lane, kth) if kth < np.inf else np.inf
+    _move_to_front(fresh, count, walk.links.edges.shape[1])
+    now.count, now.next = queued - count, _next_waiting(walk, lane, now.beam, now.limit)
+    return now.count > 0 or now.next >= 0
+
+
+@emitted()
+def _move_to_front(code: Code, nodes: Pointer, start: Value, count: Value) -> None:
+    with code.loop(0, count, GROUP) as at:
+        (nodes + at).store((nodes + start + at).load(GROUP))
+
+
+@inner
+def _choose_finalists(walk: Any, lane: int, now: Any) -> None:
     """An estimate's error grows with the query's distance from the row, so the band past the k-th does too."""
-    frame, kth = walk.links.nibbles.frame, walk.costs[walk.k - 1]
-    size = reach(frame, walk.query, 0, kth)
-    limit = kth + min(walk.doubt * (size if frame.products else math.sqrt(2 * size)), (max(effort, 0) + 0.01) * size)
+    frame, costs, nodes, finalists = walk.links.nibbles.frame, walk.costs[lane], walk.nodes[lane], walk.fresh[lane]
+    size = reach(frame, walk.query, lane, costs[walk.k - 1])
+    band = min(walk.doubt * (size if frame.products else math.sqrt(2 * size)), (max(now.effort, 0) + 0.01) * size)
     # The query's own row is a finalist however poorly it is linked or estimated.
-    count, twin = 1 if walk.twin[0] >= 0 else 0, walk.twin[0]
-    walk.finalists[0] = walk.links.rows[max(twin, 0)]
-    for rank in range(beam):
-        if walk.costs[rank] > limit or walk.nodes[rank] == -1:
+    count = 1 if now.twin >= 0 else 0
+    finalists[0] = walk.links.rows[max(now.twin, 0)]
+    for rank in range(now.beam):
+        if costs[rank] > costs[walk.k - 1] + band or nodes[rank] == -1:
             break
-        node = walk.nodes[rank] & ~_EXPANDED
-        walk.finalists[count] = walk.links.rows[node]
-        count += node != twin
+        node = nodes[rank] & ~_EXPANDED
+        finalists[count] = walk.links.rows[node]
+        count += node != now.twin
     for n in range(min(count, FETCHED_AHEAD)):
-        prefetch_row(walk.measure.data, walk.finalists[n])
-    return count
+        prefetch_row(walk.measure.data, finalists[n])
+    now.stage, now.count = _MEASURING, count
 
 
 @inner
-def search_graph(walk: Any, query: int, collector: Any) -> None:
-    prefetch_row(walk.queries.data, query + 1)
-    encode_apart(walk.links.nibbles, walk.queries, query, True, walk.space, walk.query, 0, walk.head)
-    _fetch_slot(walk.links.twins, walk.query.fingerprints[0])
-    beam, effort = _explore(walk, walk.effort, _DOORS), walk.effort
-    own = contrast(walk.links.nibbles.frame, walk.query, 0, walk.costs[CONTRAST_RANK - 1])
-    boost = (walk.links.usual_contrast / own) ** 4
-    if boost > 1:
-        effort = boosted(effort, min(_LEAST_BOOST * boost, MOST_BOOST))
-        beam = _explore(walk, effort, MOST_DOORS)
-    count = _choose_finalists(walk, beam, effort)
-    offer_measured(walk.measure, query, walk.finalists, count, collector)
-    walk.counters[MEASURED] += count
+def search_graph(walk: Any, collector: Any) -> None:
+    total, begun, done, lane = len(collector.counts), 0, 0, 0
+    while done < total:
+        lane = lane + 1 if lane + 1 < len(walk.progress) else 0
+        now = walk.progress[lane]
+        if now.stage == _MEASURING:
+            offer_measured(walk.measure, now.query, walk.fresh[lane], now.count, collector)
+            walk.counters[MEASURED] += now.count
+            now.stage, done = _IDLE, done + 1
+        if now.stage == _IDLE:
+            if begun == total:
+                continue
+            encode_apart(walk.links.nibbles, walk.queries, begun, True, walk.space, walk.query, lane, walk.heads[lane])
+            prefetch(walk.links.twins, _hashed(walk.links.twins, walk.query.fingerprints[lane])[0])
+            prefetch_row(walk.queries.data, begun + 1)
+            now.stage, now.query, now.effort, now.doors, begun = _STARTING, begun, walk.effort, _DOORS, begun + 1
+            now.shift = query_shift(walk.query.bytes[lane])
+        if now.stage == _STARTING:
+            _start(walk, lane, now)
+        if _step(walk, lane, now):
+            continue
+        own = contrast(walk.links.nibbles.frame, walk.query, lane, walk.costs[lane, CONTRAST_RANK - 1])
+        boost = (walk.links.usual_contrast / own) ** 4
+        if boost > 1 and now.doors == _DOORS:
+            now.stage, now.doors = _STARTING, MOST_DOORS
+            now.effort = boosted(now.effort, min(_LEAST_BOOST * boost, MOST_BOOST))
+        else:
+            _choose_finalists(walk, lane, now)

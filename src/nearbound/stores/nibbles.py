@@ -190,18 +190,30 @@ def query_shift(code: Code, query: Pointer) -> Value:
     return total.value.fold().to(F32) * (instructions.active().byte_offset - _MIDDLE)
 
 
-def _products(code: Code, codes: Pointer, places: list[Value], query: Pointer) -> Value:
+def _products(code: Code, codes: Pointer, places: list[Value], upcoming: list[Value], query: Pointer) -> Value:
     path = instructions.active()
     zero = code.constant(0, I32)
     totals = [Variable(zero.spread(GROUP)) for _ in places]
     with code.loop(0, codes.shape[1], 64) as at:
         low, high = ((query + 2 * at + half).load(64) for half in (0, 64))
-        for total, place in zip(totals, places, strict=True):
+        for total, place, later in zip(totals, places, upcoming, strict=True):
+            (codes.row(later) + at).prefetch()
             both = (codes.row(place) + at).load(64)
             sums = path.start(code, zero) if path.narrow_sums else total.value
             sums = path.add(path.add(sums, both & 15, low), (both.view(I32) >> 4).view(I8) & 15, high)
             total.value = total.value + path.finish(sums) if path.narrow_sums else sums
     return lane_totals([total.value for total in totals])
+
+
+def _fetch_codes(code: Code, nibbles: Any, places: Pointer, start: Value, stop: Value) -> None:
+    with code.loop(start, stop) as n:
+        nibbles.terms.row(places[n]).prefetch()
+        row = nibbles.codes.row(places[n])
+        with code.loop(0, nibbles.codes.shape[1], 64) as at:
+            (row + at).prefetch()
+
+
+fetch_codes = emitted()(_fetch_codes)
 
 
 @emitted()
@@ -214,12 +226,19 @@ def estimate(
     head: Pointer,
     places: Pointer,
     count: Value,
+    queued: Value,
     out: Pointer,
 ) -> None:
-    """Estimate the query's cost for places[:count]. `out` needs room for whole multiples of AT_ONCE."""
+    """Estimate the query's cost for places[:count], and meanwhile fetch places[count:queued].
+
+    `out` needs room for whole multiples of AT_ONCE.
+    """
     with code.loop(0, count, AT_ONCE) as first:
         picked = [places[(first + n).at_most(count - 1)].to(I64) for n in range(AT_ONCE)]
-        sums = _products(code, nibbles.codes, picked, query).to(F32) + shift
+        upcoming = [places[(count + first + n).at_most(queued - 1)].to(I64) for n in range(AT_ONCE)]
+        for place in upcoming:
+            nibbles.terms.row(place).prefetch()
+        sums = _products(code, nibbles.codes, picked, upcoming, query).to(F32) + shift
         terms = code.vector([nibbles.terms.row(place).view(I64)[0] for place in picked]).view(F32)
         scales, biases = (terms.pick(range(start, 2 * AT_ONCE, 2)) for start in (0, 1))
         costs = Variable((sums * scales).times_plus(-scale, biases))
@@ -227,3 +246,4 @@ def estimate(
             own = (code.counting(I32, GROUP) >= 2).choose(head.load(GROUP), 0)
             costs.value -= lane_totals([nibbles.terms.row(place).load(GROUP) * own for place in picked])
         (out + first).store(costs.value)
+    _fetch_codes(code, nibbles, places, count + (count + AT_ONCE - 1 & -AT_ONCE), queued)
