@@ -1,18 +1,20 @@
 """Measures how much effort a method needs for a recall, and what that effort costs."""
 
 import math
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from nearbound.collectors import Nearest
 from nearbound.methods.base import Work
-from nearbound.runtime.threads import run_slices
+from nearbound.runtime.threads import run_jobs
 from nearbound.stores.values import Values
 
 _STANDARD_ERRORS = 2.5  # the margin for sampling error
 _COUNTED = 75  # queries that run at every effort, to count its work
-_LITTLE = 0.7
+_LITTLE = 0.7  # a recall
+_FAR = 4  # times the misses that a goal allows; two steps of effort do not close such a gap
 _ENOUGH = 0.9985  # a mean recall past which the sample has too few misses to say more
 
 
@@ -57,32 +59,39 @@ def recalls(distances: np.ndarray, true_distances: np.ndarray) -> np.ndarray:
 
 
 def attempt(method: Any, queries: Values, truth: np.ndarray, threads: int) -> tuple[np.ndarray, Work]:
-    def run(part: slice) -> tuple[np.ndarray, Work]:
-        collector = Nearest.empty(part.stop - part.start, truth.shape[1])
-        work = method.collect(queries[part], collector)
-        return recalls(collector.distances, truth[part]), work
+    """Each query's recall, and the work of the first few, which are the same for any number of threads."""
+    count, most = len(queries), method.batch_size(truth.shape[1])
+    size = min(most, max(_COUNTED, -(-(count - _COUNTED) // threads)))  # large batches share the codes that they read
+    parts = [slice(*ends) for ends in pairwise([0, *range(min(_COUNTED, most), count, size), count])]
 
-    parts = run_slices(run, len(queries), min(_COUNTED, method.batch_size(truth.shape[1])), threads)
-    return np.concatenate([found for found, _ in parts]), parts[0][1]
+    def run(number: int) -> tuple[np.ndarray, Work]:
+        collector = Nearest.empty(*truth[parts[number]].shape)
+        work = method.collect(queries[parts[number]], collector)
+        return recalls(collector.distances, truth[parts[number]]), work
+
+    found, work = zip(*run_jobs(run, len(parts), threads), strict=True)
+    return np.concatenate(found), work[0]
 
 
 def measure_curve(
-    method: Any, queries: Values, truth: np.ndarray, most_work: float, after: Curve | None, threads: int
+    method: Any, queries: Values, truth: np.ndarray, most_work: float, after: Curve | None, goal: float, threads: int
 ) -> Curve:
     """Raise the effort until recall is all but full or the work passes `most_work`. `truth` holds distances.
 
-    Efforts that gave little `after` a smaller k are skipped.
+    Efforts that gave little `after` a smaller k are skipped. With a `goal` below 1, only that recall matters.
     """
     count, points, work = len(queries), [], method.work
     found = np.zeros(count)
     least = max(after.efforts[after.recalls < _LITTLE], default=0) if after else 0
-    for effort in method.efforts[method.efforts >= least]:
+    for effort in (efforts := iter(method.efforts[method.efforts >= least])):
         # A query that has all of its neighbours keeps them at a higher effort, so most need not run again.
         pending = np.flatnonzero((found < 1) | (np.arange(count) < _COUNTED))
         found[pending], work = attempt(method.at(effort, work), queries[pending], truth[pending], threads)
         margin = _STANDARD_ERRORS * math.sqrt((found.var() + 1 / count) / count)
         points.append((effort, max(found.mean() - margin, 0), *work))
-        if found.mean() >= min(_ENOUGH, 1 - 1 / count) or work.arithmetic > most_work:
+        if found.mean() >= min(_ENOUGH, 1 - 1 / count) or points[-1][1] >= goal or work.arithmetic > most_work:
             break
-    efforts, reached, arithmetic, traffic = np.array(points).T
-    return Curve(efforts, np.maximum.accumulate(reached), arithmetic, traffic)
+        if goal < 1 and 1 - found.mean() > _FAR * (1 - goal):
+            next(efforts, None)
+    tried, reached, arithmetic, traffic = np.array(points).T
+    return Curve(tried, np.maximum.accumulate(reached), arithmetic, traffic)

@@ -94,7 +94,7 @@ class Planner:
         if not self.approximate:
             return self
         truths = _truths(self.exact, queries, self._wanted_ks(), threads)
-        curves = {method.name: self._curves(method, queries, truths, threads) for method in self.approximate}
+        curves = {method.name: self.measured_curves(method, queries, truths, threads) for method in self.approximate}
         return replace(self, curves=curves, caution=1.0)
 
     def _ks(self) -> list[int]:
@@ -121,16 +121,19 @@ class Planner:
     def calibrated_for(self, k: int, samples: Values | None, threads: int) -> "Planner":
         """Calibrate the partitions of a subset for this k, on the user's samples or else on spare rows not in it."""
         queries, (method,) = samples or self.exact.values[self.spare_rows[:MOST_SAMPLES]], self.approximate
-        curves = self._curves(method, queries, _truths(self.exact, queries, self._needed(k), threads), threads)
+        curves = self.measured_curves(method, queries, _truths(self.exact, queries, self._needed(k), threads), threads)
         return replace(self, curves={method.name: {**self.curves.get(method.name, {}), **curves}})
 
-    def _curves(self, method: Any, queries: Values, truths: dict[int, np.ndarray], threads: int) -> dict[int, Curve]:
+    def measured_curves(
+        self, method: Any, queries: Values, truths: dict[int, np.ndarray], threads: int, goal: float = 1.0
+    ) -> dict[int, Curve]:
+        """`truths` holds the first queries' true distances for each k."""
         most_work = 4 * self.exact.time_for(1) + 1e5 if self.forced else self.exact.time_for(16) / 2
         ks = sorted(k for k in truths if k <= method.most_neighbours)
         curves: dict[int, Curve] = {}
         for k in ks:
             truth, after = truths[k], curves[max(curves)] if curves else None
-            curves[k] = measure_curve(method, queries[: len(truth)], truth, most_work + 100 * k, after, threads)
+            curves[k] = measure_curve(method, queries[: len(truth)], truth, most_work + 100 * k, after, goal, threads)
             report(f"Calibrating the {method.name}", len(curves), len(ks))
         return curves
 
@@ -206,26 +209,30 @@ def build(
 
     lists = max(1, min(int(2.2 * math.sqrt(count)), count // 48))
     spare, training = np.split(np.random.default_rng(seed).permutation(count), [min(2 * MOST_SAMPLES, count // 8)])
-    clustering = Clustering.fit(values, metric, training[: 64 * lists], lists, 6, threads)
+    each, rounds, samples, goal = 64, 6, MOST_SAMPLES, 1.0
+    if only_k:  # rougher centres and a wider margin cost one job less than they save
+        each, rounds, samples = 32, 3, int(max(600, 8000 / only_k, 15 / (1 - recall)))
+        goal = 1 - 0.6 * (1 - recall)  # with room for stored rows, which aim higher as queries
+    clustering = Clustering.fit(values, metric, training[: each * lists], lists, rounds, threads)
     held, rest = hold_out(without_hubs(spare, values, metric), clustering.assigned.fingerprints)
     if len(held) < 8:
         return _build_exact(values, metric, method, threads, seed, thorough)
     partitions = Partitions.build(values, metric, clustering.lists(aligned=True), threads)
-    queries, without_them = values[held], partitions.only(rest)
+    queries, without_them = values[held[:samples]], partitions.only(rest)
     planner = Planner(partitions.exact, (partitions,), forced, spare_rows=spare)
     truths = _truths(without_them.exact, queries, planner._wanted_ks(), threads)
-    planner.curves[partitions.name] = planner._curves(without_them, queries, truths, threads)
+    planner.curves[partitions.name] = planner.measured_curves(without_them, queries, truths, threads, goal)
     if method == "forest":
         from nearbound.methods.forest.method import Forest
 
         forest = Forest.build(values, metric, clustering.frame, rest, trees, threads, seed)
-        planner.curves[forest.name] = planner._curves(forest.only(rest), queries, truths, threads)
+        planner.curves[forest.name] = planner.measured_curves(forest.only(rest), queries, truths, threads)
         return replace(planner, approximate=(partitions, forest))
     pays = thorough and not only_k and _walk_can_pay(metric)
     pays = pays and planner.choose(10, 0.95, 1).time_for(1) > _GRAPH_PAYS_ABOVE
     if method == "graph" or (pays and not forced):
         graph = linked(partitions, planner.curves, clustering, rest, threads)
-        walked = planner._curves(graph.only(rest), queries, truths, threads)
+        walked = planner.measured_curves(graph.only(rest), queries, truths, threads)
         both = replace(planner, approximate=(partitions, graph), curves={**planner.curves, graph.name: walked})
         if any(both.choose(k, wanted, 1).name == graph.name for k in walked for wanted in (0.8, recall)) or forced:
             return both

@@ -95,4 +95,4 @@ class Truths:
         own = Lists.of(real.centres, real.usual_contrast, labels, np.argsort(labels, kind="stable"), aligned=True)
         with reporting(None):
             model = _Model(_exact(values.pick(rows), self._metric, frame, own.rows, own, threads), own, real=real)
-        return replace(planner, curves={model.name: planner._curves(model, self._queries, truths, threads)})
+        return replace(planner, curves={model.name: planner.measured_curves(model, self._queries, truths, threads)})
