@@ -1,6 +1,7 @@
 """Approximate search in the leaves of a forest that lie nearest to each query."""
 
 import math
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ import numpy as np
 
 from nearbound.collectors import Nearest, finish_one
 from nearbound.methods.base import NANOSECONDS_FOR_A_BYTE, UNCALIBRATED, Method, Work, rerank_work
+from nearbound.methods.batches import nearest
 from nearbound.methods.forest import space as spaces
 from nearbound.methods.forest.growing import Nursery, lifts_for
 from nearbound.methods.forest.nodes import Layout, Trees
@@ -30,6 +32,8 @@ _GEOMETRIES = {
     Geometry.GAP_SUM: spaces.MANHATTAN,
 }
 _MEASURED_AT_ONCE = 512
+_ANY = sys.float_info.max  # a distance; a saved manifest has no word for infinity
+_UNUSUAL, _BOOST = 0.03, 5  # the share of ordinary queries that search again, and with how many times the effort
 
 
 class _Query(NamedTuple):
@@ -37,14 +41,15 @@ class _Query(NamedTuple):
     measure: Measure
     hidden: np.ndarray
     budget: int
+    usual_distance: float
 
 
 @inner
-def _search(state: Any, query: int, collector: Any) -> None:
-    search, measure, hidden, budget = state
+def _offer_leaves(state: Any, query: int, budget: int, collector: Any) -> None:
+    search, measure, hidden = state.search, state.measure, state.hidden
     found, k = search.found, collector.rows.shape[1]
     # Unlike Annoy's search_k, repeats do not count: in a dense clump every tree gives the same few rows.
-    count = gather(search, query, 0, max(budget, 2 * k))
+    count = gather(search, query, 0, budget)
     if len(hidden):
         count, gathered = 0, count
         for n in range(gathered):
@@ -57,6 +62,17 @@ def _search(state: Any, query: int, collector: Any) -> None:
         prefetch_row(measure.data, found[n])
     for start in range(0, count, _MEASURED_AT_ONCE):
         offer_measured(measure, query, found[start:], min(count - start, _MEASURED_AT_ONCE), collector)
+
+
+@inner
+def _search(state: Any, query: int, collector: Any) -> None:
+    """A query far from every row is unlike the data, and its neighbours lie in many more leaves."""
+    for boost in (1, _BOOST):
+        collector.counts[query] = 0
+        _offer_leaves(state, query, boost * max(state.budget, 2 * collector.rows.shape[1]), collector)
+        for n in range(collector.counts[query]):
+            if collector.distances[query, n] <= state.usual_distance:
+                return
 
 
 @kernel
@@ -92,6 +108,7 @@ class Forest(Method):
     trees: Trees
     space: Space
     byte_rows: ByteRows  # empty under a metric that they cannot bound
+    usual_distance: float = _ANY  # few stored rows are farther from their nearest neighbour
     effort: float = 1000.0  # distinct rows to take from the leaves
     work: Work = UNCALIBRATED
     hidden: np.ndarray = field(default_factory=lambda: np.empty(0, bool))
@@ -123,7 +140,11 @@ class Forest(Method):
         roots = nursery.grow(settings.trees or min(2 * values.dim, 32), threads, parts.append)
         words = np.concatenate(parts, out=aligned_zeros(sum(map(len, parts)), np.int32))
         trees = Trees(layout, len(values), frozen(roots), frozen(words))
-        return cls(values, metric, settings, trees, space, ByteRows.none(space) if own is None else codes)
+        forest = cls(values, metric, settings, trees, space, ByteRows.none(space) if own is None else codes)
+        if own == spaces.PRODUCTS or settled.all():  # a product tells more of a query's length than of its kind
+            return forest
+        distances = nearest(forest.only(settled), values[np.flatnonzero(~settled)[:512]], 1, threads)[1]
+        return replace(forest, usual_distance=min(float(np.quantile(distances, 1 - _UNUSUAL, method="higher")), _ANY))
 
     def at(self, effort: float, work: Work) -> "Forest":
         return replace(self, effort=effort, work=work)
@@ -138,7 +159,7 @@ class Forest(Method):
     def _start(self, queries: Values, k: int) -> _Query:
         search = Search.empty(self.trees, self.byte_rows, Points.of(self.space, queries.numbers()), k)
         measure = self.values.measure(self.metric, queries, 1, _MEASURED_AT_ONCE)
-        return _Query(search, measure, self.hidden, math.ceil(self.effort))
+        return _Query(search, measure, self.hidden, math.ceil(self.effort), self.usual_distance)
 
     def collect(self, queries: Values, collector: Any, part: int = 0, parts: int = 1) -> Work:
         state = self._start(queries, collector.k)
@@ -159,10 +180,3 @@ class Forest(Method):
         state = self._start(query, k)
         _search_batch(state, Nearest.empty(1, k))
         return state.search.visited[: state.search.counters[LEAVES]]
-
-
-# What a saved index holds of a forest. Renaming one of these needs a new format version.
-FOREST_RECORDS: dict[type, tuple[str, ...]] = {
-    Forest: ("values", "metric", "settings", "trees", "space", "byte_rows"),
-    **{record: record._fields for record in (ForestSettings, Trees, Layout, Space, ByteRows)},
-}
