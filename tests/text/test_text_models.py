@@ -18,7 +18,7 @@ WORDS = ["[UNK]", "[CLS]", "[SEP]", "query", "passage", ":", ".", *(f"w{n}" for 
 WIDTH, MOST = 16, 12
 
 
-def make_model(folder, seed=0, pooling="mean_tokens"):
+def make_model(folder, seed=0, pooling="mean_tokens", family="bert"):
     from safetensors.numpy import save_file
 
     shapes = {
@@ -44,7 +44,7 @@ def make_model(folder, seed=0, pooling="mean_tokens"):
     vocabulary = {word: number for number, word in enumerate(WORDS)}
     files = {
         "config.json": {
-            "model_type": "bert",
+            "model_type": family,
             "num_hidden_layers": 1,
             "num_attention_heads": 2,
             "max_position_embeddings": MOST,
@@ -76,7 +76,7 @@ def make_model(folder, seed=0, pooling="mean_tokens"):
     return weights
 
 
-def embedding(weights, text, pool=lambda tokens: tokens.mean(axis=0)):
+def embedding(weights, text, pool=lambda tokens: tokens.mean(axis=0), positions=None):
     def dense(values, name):
         return values @ weights[f"encoder.layer.0.{name}.weight"].T + weights[f"encoder.layer.0.{name}.bias"]
 
@@ -88,7 +88,7 @@ def embedding(weights, text, pool=lambda tokens: tokens.mean(axis=0)):
     words, places, kinds = (
         weights[f"embeddings.{name}_embeddings.weight"] for name in ("word", "position", "token_type")
     )
-    values = norm(words[ids].astype(float) + places[: len(ids)] + kinds[0], "embeddings")
+    values = norm(words[ids].astype(float) + places[positions or slice(len(ids))] + kinds[0], "embeddings")
     heads = zip(
         *(np.hsplit(dense(values, f"attention.self.{part}"), 2) for part in ("query", "key", "value")), strict=True
     )
@@ -121,6 +121,12 @@ def test_other_pooling_and_prefixes(tmp_path):
     weights = make_model(tmp_path, pooling="cls_token")
     documents = DocumentIndex(["w1 w2"], model=tmp_path, prefixes=("", "w7 "))
     assert_allclose(documents.vectors[0], embedding(weights, "w7 w1 w2", lambda tokens: tokens[0]), atol=1e-5)
+
+
+def test_roberta_numbers_tokens_from_two_and_passes_over_token_one(tmp_path):
+    weights = make_model(tmp_path, family="roberta")  # where this vocabulary has [CLS], RoBERTa's has its padding
+    documents = DocumentIndex(["w1 w2 w3"], model=tmp_path, prefixes=("", ""))
+    assert_allclose(documents.vectors[0], embedding(weights, "w1 w2 w3", positions=[1, 2, 3, 4, 5]), atol=1e-5)
 
 
 def test_long_texts_are_split_and_found_by_any_passage(tmp_path):

@@ -21,7 +21,7 @@ from nearbound.stores.sparse.values import SparseValues, parts_of, starts_of
 TINY = 2.0**-50  # smaller sizes and weights are raised to this, so that no product underflows
 STRIP_ERROR = 2.0**-8 * 1.01  # a bfloat16 has 8 significant bits
 _STRIP_SHARE = 16  # a list with one row in this many becomes a strip
-_CACHED_ENTRIES = 2**17  # past this, the end of each list is far from the core
+_CACHED_ENTRIES = 2**21  # past this, the end of each list is far from the core; below it, prefetching only costs
 _MOST_SHARES, _ENTRIES_FOR_A_THREAD = 4, 2**16
 
 
@@ -29,8 +29,7 @@ class Postings(NamedTuple):
     slots: np.ndarray  # (slots, 2) int32: numbers the columns in use
     signs: int  # lists for each column: 1, or 2 if any value is negative
     starts: np.ndarray  # (lists + 1,) int64
-    rows: np.ndarray  # (entries,) int32, rising within a list
-    weights: np.ndarray  # (entries,) float32
+    entries: np.ndarray  # (entries, 2) int32: a row, rising within a list, and the bits of its float32 size
     strip_of: np.ndarray  # (lists,) int32: -1, or the strip that stands in for the list
     strips: np.ndarray  # (strips, places) uint16: bfloat16, with rows r and r + 16 of each 32 side by side
     peaks: np.ndarray  # (strips, tiles + GROUP) float32: the largest in each tile
@@ -83,7 +82,7 @@ def _rank(columns: Any, slots: Any, out: Any) -> None:
 def _deal(source: Any, first: int, last: int, low: int, high: int, units: Any, postings: Any, ends: Any) -> bool:
     """Append rows first..last-1 to the lists of ranks low..high-1, at `ends`. Returns whether any size was raised."""
     starts, ranks, array, power, signs = source
-    raised, is_far = False, len(postings.rows) > _CACHED_ENTRIES
+    raised, is_far = False, len(postings.entries) > _CACHED_ENTRIES
     for row in range(first, last):
         shrink, beside = 1 / units[row], (row & -32) + 2 * (row & 15) + (row >> 4 & 1)
         start = stop = np.uint64(starts[row])
@@ -93,15 +92,15 @@ def _deal(source: Any, first: int, last: int, low: int, high: int, units: Any, p
             if is_far:
                 prefetch(ends, min(max(ranks[min(np.int64(place) + 32, len(ranks) - 1)], low), high - 1) * signs)
                 soon = max(ends[min(max(ranks[min(np.int64(place) + 16, len(ranks) - 1)], low), high - 1) * signs], 0)
-                prefetch(postings.rows, soon)
-                prefetch(postings.weights, soon)
+                prefetch(postings.entries, 2 * soon)
             own, size = np.uint64(_list_of(source, place)), abs(lifted(np.float64(array[place]), power)) * shrink
             raised |= size < TINY
-            weight, end = np.float32(max(size, TINY)), ends[own]
+            bits, end = np.float32(max(size, TINY)).view(np.int32), ends[own]
             if end < 0:
-                postings.strips[-1 - end, beside] = (np.float32(weight).view(np.uint32) + 0x8000) >> 16
+                postings.strips[-1 - end, beside] = (bits + 0x8000) >> 16
             else:
-                postings.rows[np.uint64(end)], postings.weights[np.uint64(end)], ends[own] = row, weight, end + 1
+                entry, ends[own] = postings.entries[np.uint64(end)], end + 1
+                entry[0], entry[1] = row, bits
     return raised
 
 
@@ -140,10 +139,10 @@ def invert(values: SparseValues, rule: Rule, threads: int) -> Postings:
     common, totals = np.flatnonzero(counts * _STRIP_SHARE > places), counts.cumsum()
     counts[common], strip_of = 0, np.full(len(counts), -1, np.int32)
     starts, strip_of[common] = starts_of(counts), np.arange(len(common))
-    lists = np.empty(starts[-1], np.int32), np.empty(starts[-1], np.float32)
+    entries = np.empty((starts[-1], 2), np.int32)
     strips = aligned_zeros((len(common), places), np.uint16)
     peaks = np.zeros((len(strips), places // TILE + GROUP), np.float32)
-    postings, ends = Postings(slots, signs, starts, *lists, strip_of, strips, peaks, False, sizes), starts[:-1].copy()
+    postings, ends = Postings(slots, signs, starts, entries, strip_of, strips, peaks, False, sizes), starts[:-1].copy()
     ends[common] = -1 - strip_of[common]
     # A thread takes a range of columns, so that no two write to the same list. Each reads all of the ranks.
     shares = max(1, min(threads, _MOST_SHARES, len(ranks) // _ENTRIES_FOR_A_THREAD))

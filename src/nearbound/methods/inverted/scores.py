@@ -22,10 +22,11 @@ def add_lists(code: Code, postings: Any, space: Any, lists: Value, first: Value,
         for run in (4, 1):
             more = Variable(at.value + run <= stop)
             with code.as_long_as(lambda: more.value):  # noqa: B023
-                more.value = postings.rows[at.value + (run - 1)] < bound
+                more.value = postings.entries.row(at.value + (run - 1))[0] < bound
                 with code.when(more.value, likely=True):
-                    rows = [postings.rows[at.value + step] for step in range(run)]
-                    sums = [postings.weights[at.value + i].times_plus(weight, scores[r]) for i, r in enumerate(rows)]
+                    entries = [postings.entries.row(at.value + step) for step in range(run)]
+                    rows = [entry[0] for entry in entries]
+                    sums = [entry.view(F32)[1].times_plus(weight, scores[entry[0]]) for entry in entries]
                     for row, score in zip(rows, sums, strict=True):
                         scores[row] = score
                     at.value += run
@@ -45,7 +46,7 @@ def gather_touched(postings: Any, allowed: Any, space: Any, lists: int) -> Any:
         add_lists(postings, space, lists, first, min(first + len(scores), 8 * len(allowed)))
         for n in range(lists):
             for at in range(np.uint64(space.marks[n]), np.uint64(space.cursors[n, 0])):
-                row = np.uint32(postings.rows[at])
+                row = np.uint32(postings.entries[at, 0])
                 score, scores[np.uint64(row - first)] = scores[np.uint64(row - first)], 0  # so a row counts once
                 space.keys[count], space.touched[count] = -score, row
                 count += np.uint64((score > 0) & allowed[row >> np.uint32(3)] >> (row & np.uint32(7)))

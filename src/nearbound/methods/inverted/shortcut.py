@@ -70,12 +70,12 @@ def follow_short_lists(search: Any, query: int, square: float, kept: int, droppe
         score, covered, following = 0.0, 0.0, _NO_ROW
         for n in space.kept[:kept]:
             at, stop = space.cursors[n, 0], space.cursors[n, 1]
-            if at < stop and postings.rows[at] == row:
-                size = np.float64(postings.weights[at])
+            if at < stop and postings.entries[at, 0] == row:
+                size = np.float64(np.int32(postings.entries[at, 1]).view(np.float32))
                 score, covered, at = score + size * space.list_weights[n], covered + size * size, at + 1
                 space.cursors[n, 0] = at
             if at < stop:
-                following = min(following, postings.rows[at])
+                following = min(following, postings.entries[at, 0])
         is_hopeful = row >= 0 and score + np.sqrt(dropped * max(1.00001 - covered, 0.0)) >= need
         if is_hopeful and allowed[row >> 3] >> (row & 7) & 1:
             space.picks[count], count = row, count + 1

@@ -21,7 +21,7 @@ from nearbound.methods.inverted.shortcut import (
     prefetch_start,
 )
 from nearbound.runtime.jit import aligned_zeros, generic, inner
-from nearbound.runtime.lanes import F32, I32, I64, Code, Pointer, Value, Variable, emitted, lowest_bit
+from nearbound.runtime.lanes import F32, I32, I64, Code, Pointer, Value, Variable, emitted, lowest_bit, prefetch
 from nearbound.stores.sparse.lookup import number_of
 from nearbound.stores.sparse.measure import ROOM, scatter
 
@@ -138,6 +138,8 @@ def _weigh(search: Any, query: int, square: float) -> tuple[int, int, bool]:
             if is_listed:
                 space.cursors[lists, 0], space.cursors[lists, 1] = postings.starts[own], postings.starts[own + 1]
                 space.list_weights[lists] = weight
+                prefetch(postings.entries, 2 * postings.starts[own])
+                prefetch(postings.entries, 2 * postings.starts[own] + 16)
                 lists += 1
             else:
                 space.strips[strips], space.strip_weights[strips] = postings.strip_of[own], weight
