@@ -285,6 +285,14 @@ def test_a_bad_value_is_named_by_its_row(form):
         KMeans().fit(form(rows))
 
 
+@pytest.mark.parametrize(("value", "metric"), [(np.nan, "euclidean"), (1e70, "euclidean"), (1e-70, "cosine")])
+def test_predicting_through_float32_names_a_bad_row(through, value, metric):
+    model = KMeans(3, metric).fit(rows := embeddings(1000, 3).astype(np.float64))
+    rows[731] = value
+    with pytest.raises(ValueError, match="Row 731 of X"):
+        model.predict(through("floats", rows))
+
+
 def test_scores_match_a_worked_example():
     classes, clusters = list("xxxxxo" + "xooood" + "xxddd"), [0] * 6 + [1] * 6 + [2] * 5
     assert purity(classes, clusters) == 12 / 17

@@ -1,5 +1,6 @@
 """Labels dense rows through float32 products. For one pass with few centres, that is quicker than encoding them."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,13 @@ from nearbound.transforms.maps.affine import Affine
 from nearbound.transforms.maps.base import as_floats
 
 _FLOATS_PAY_ABOVE = 4e6  # rows x centres x dimensions
+_MOST_CENTRES = 64  # with more, codes are quicker
 _VALUES_IN_A_JOB = 2**18  # so that the second pass over them finds them in cache
 
 
 def floats_pay(shape: tuple[int, int], centres: int, metric: Metric) -> bool:
-    return metric.name in ("sqeuclidean", "cosine") and shape[0] * centres * (shape[1] + 24) > _FLOATS_PAY_ABOVE
+    suits = metric.name in ("sqeuclidean", "cosine") and 1 < centres <= _MOST_CENTRES
+    return suits and shape[0] * centres * (shape[1] + 24) > _FLOATS_PAY_ABOVE
 
 
 @kernel
@@ -32,7 +35,14 @@ def _clear_winners(scores: Any, slack: float, labels: Any) -> None:
 
 
 class FloatRows(DenseRows):
-    """A row's *score* for a centre is its cost, less what is the same for all centres."""
+    """A row's *score* for a centre is its cost, less what is the same for all centres.
+
+    The values need not be checked, as every invalid row is left in doubt.
+    """
+
+    def __init__(self, matrix: np.ndarray, metric: Metric, threads: int, check: Callable[[Any], Any]) -> None:
+        super().__init__(matrix, metric, threads)
+        self._check = check
 
     def _scoring(self, centres: np.ndarray) -> Affine:
         middle = np.zeros(self.dim) if self.directional else centres.mean(axis=0)
@@ -61,7 +71,12 @@ class FloatRows(DenseRows):
 
         run_slices(label, self.count, _VALUES_IN_A_JOB // (self.dim + len(centres)), self.threads)
         if len(doubted := np.flatnonzero(labels < 0)):
-            labels[doubted] = DenseRows(self.matrix[doubted], self.metric, self.threads).nearest(centres)[0]
+            try:
+                self._check(rows := self.matrix[doubted])
+            except ValueError:
+                self._check(self.matrix)  # names the row by its own number
+                raise
+            labels[doubted] = DenseRows(rows, self.metric, self.threads).nearest(centres)[0]
         return labels
 
     def nearest(self, centres: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

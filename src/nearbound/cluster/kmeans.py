@@ -33,7 +33,6 @@ _SEEDINGS = {"k-means++": spread_rows, "random": random_rows}
 _USUAL_ROUNDS = 20
 _BANDS_PAY_ABOVE = 128  # centres
 _FEWEST_CODED = 16  # centres that repay encoding the rows for a single pass
-_MOST_UNCODED = 64  # centres; for a single pass with more, codes are quicker than float32
 _idle_generators: list[np.random.RandomState] = []
 _COLLAPSED = (
     "Under TS-SS these rows flock to whichever centre is shortest, because they lie far apart in angle. "
@@ -139,22 +138,32 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     def _n_features_out(self) -> int:
         return len(self.cluster_centers_)
 
-    def _checked(self, X: Any, fitting: bool) -> Any:
-        """Valid rows: an array, a CSR matrix or, for a GPU, a CUDA tensor."""
-        metric, threads = objective(self.metric), thread_count(self.threads)
+    def _shaped(self, X: Any, fitting: bool) -> Any:
+        """An array or a CSR matrix, whose values are not checked yet, or for a GPU a valid CUDA tensor."""
         if devices.find_device(self.device) and devices.is_cuda(X):
-            X = devices.checked(X, "X", metric, threads, matrix=True)
+            X = devices.checked(X, "X", objective(self.metric), thread_count(self.threads), matrix=True)
             return validate_data(self, X, reset=fitting, skip_check_array=True)
-        X = as_input(self, X, fitting)
+        return X if scipy.sparse.issparse(X := as_input(self, X, fitting)) else as_matrix(X, "X")
+
+    def _checked(self, X: Any) -> Any:
+        metric, threads = objective(self.metric), thread_count(self.threads)
         try:
-            if scipy.sparse.issparse(X):
+            if isinstance(X, np.ndarray):
+                require_all_valid(X, "X", metric, threads)
+            elif scipy.sparse.issparse(X):
                 from nearbound.cluster.sparse import checked
 
                 return checked(X, metric, threads)
-            require_all_valid(X := as_matrix(X, "X"), "X", metric, threads)
         except ValueError as error:  # scikit-learn's tools look for these words
             raise ValueError(str(error).replace("be finite,", "be finite (no NaN or inf),")) from None
         return X
+
+    def _new_rows(self, X: Any, centres: int) -> Rows:
+        """For one pass with the fitted centres."""
+        metric = objective(self.metric)
+        if isinstance(X, np.ndarray) and floats_pay(X.shape, centres, metric) and not devices.find_device(self.device):
+            return FloatRows(X, metric, thread_count(self.threads), self._checked)
+        return self._rows(self._checked(X), centres, fitting=False)
 
     def _rows(self, X: Any, centres: int, fitting: bool, name: str | None = None) -> Rows:
         metric, threads = objective(name or self.metric), thread_count(self.threads)
@@ -166,8 +175,6 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             from nearbound.cluster.sparse import SparseRows
 
             return SparseRows(X, metric, threads)
-        if not fitting and centres <= _MOST_UNCODED and floats_pay(X.shape, centres, metric):
-            return FloatRows(X, metric, threads)
         if not codes_pay(X.shape, centres * (_USUAL_ROUNDS if fitting else centres >= _FEWEST_CODED)):
             return DenseRows(X, metric, threads)
         from nearbound.cluster.banded import BandedRows
@@ -211,7 +218,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         runs = None if self.n_init == "auto" else whole_number(self.n_init, "n_init", 1)
         if not isinstance(self.tol, Real) or not 0 <= float(self.tol) < np.inf:
             raise ValueError(f"tol must be a number from 0 up, not {self.tol!r}.")
-        X = self._checked(X, fitting=True)
+        X = self._checked(self._shaped(X, fitting=True))
         if X.shape[0] < k:
             raise ValueError(f"n_clusters={k} is more than the rows of X (n_samples={X.shape[0]}). Ask for fewer.")
         start, weights = self._given_start(k, X.shape[1]), _as_weights(sample_weight, X.shape[0])
@@ -252,12 +259,12 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
 
     def predict(self, X: Any) -> Any:
         """The number of each row's nearest centre."""
-        centres, X = self._centres(), self._checked(X, fitting=False)
-        return self._like(X, self._rows(X, len(centres), fitting=False).exact_labels(centres))
+        centres, X = self._centres(), self._shaped(X, fitting=False)
+        return self._like(X, self._new_rows(X, len(centres)).exact_labels(centres))
 
     def transform(self, X: Any) -> Any:
         """The (rows, clusters) float64 distances from the centres."""
-        centres, X = self._centres(), self._checked(X, fitting=False)
+        centres, X = self._centres(), self._checked(self._shaped(X, fitting=False))
         if gpu := devices.find_device(self.device):
             from nearbound.cluster.gpu import distances
 
@@ -266,6 +273,6 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The inertia of these rows, negated so that larger is better."""
-        centres, X = self._centres(), self._checked(X, fitting=False)
-        rows = self._rows(X, len(centres), fitting=False)
-        return -total_cost(rows.nearest(centres)[1], live_weights(rows, _as_weights(sample_weight, rows.count)))
+        centres = self._centres()
+        costs = (rows := self._new_rows(self._shaped(X, fitting=False), len(centres))).nearest(centres)[1]
+        return -total_cost(costs, live_weights(rows, _as_weights(sample_weight, rows.count)))

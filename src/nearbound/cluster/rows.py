@@ -14,10 +14,10 @@ from nearbound.methods.plain import WORK_FOR_A_THREAD, PlainScan
 from nearbound.metrics.base import Geometry, Metric
 from nearbound.metrics.pairs import LANES, each_vector
 from nearbound.runtime.jit import kernel
-from nearbound.runtime.lanes import F64, Code, Pointer, Value, Variable, emitted, prefetch_row
+from nearbound.runtime.lanes import F64, Code, Pointer, Value, Variable, emitted
 from nearbound.runtime.progress import reporting
 from nearbound.runtime.threads import checkpoint, run_slices
-from nearbound.stores.values import Values, measure_rows, widen
+from nearbound.stores.values import Values, widen
 
 VALUES_AT_ONCE = 2**21
 _FEW_SUMS, _ROWS_FOR_A_SUM = 128, 32
@@ -97,15 +97,6 @@ def column_medians(columns: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return np.take_along_axis(columns, np.take_along_axis(order, middle, 1), 1).mean(axis=1, dtype=np.float64)
 
 
-@kernel
-def _measure_own(measure: Any, labels: Any, out: Any) -> None:
-    for row in range(len(out)):
-        prefetch_row(measure.queries.data, row + 1)
-        widen(measure.queries, row, measure.widened)
-        measure_rows(measure, 1, labels[row:], 1)
-        out[row] = measure.distances[0, 0]
-
-
 @emitted(types.float64)
 def product(code: Code, first: Pointer, second: Pointer, count: Value) -> Value:
     """Of float64 vectors. It is not fused, so every processor agrees."""
@@ -172,13 +163,7 @@ class DenseRows(Rows):
 
     def own_costs(self, centres: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """Each row's cost from the centre that its label names."""
-        costs = np.empty(self.count)
-
-        def fill(part: slice) -> None:
-            _measure_own(Values(centres).measure(self.metric, self.values[part], 1, 1), labels[part], costs[part])
-
-        run_slices(fill, self.count, VALUES_AT_ONCE // 4 // (self.dim + 24), self.threads)
-        return costs
+        return PlainScan(Values(centres), self.metric, labels).pairs(self.values, self.threads)
 
     def costs_from(self, picks: np.ndarray, ceilings: np.ndarray) -> np.ndarray:
         if (costs := small.solve(self.matrix.take(picks, 0), self.matrix, self.metric)) is not None:

@@ -12,7 +12,8 @@ from nearbound.runtime.jit import kernel
 from nearbound.runtime.lanes import F64, Code, Pointer, Value, Variable, emitted
 from nearbound.runtime.progress import report
 
-_SMALLEST_POOL, _POOL_FOR_A_CENTRE = 4096, 4
+_POOL, _SMALLEST_POOL = 4096, 1024  # rows
+_POOL_FOR_A_CENTRE, _POOL_FOR_A_FEW = 4, 128  # rows for each centre: the least, and enough where centres are few
 _STALE = 4  # a pool is drawn again once its total cost has fallen this many times
 _COSTS_AT_ONCE = 2**20
 
@@ -89,7 +90,7 @@ def _repeated(picks: np.ndarray, k: int) -> np.ndarray:
 
 def spread_rows(rows: Rows, weights: np.ndarray, k: int, random: np.random.RandomState) -> np.ndarray:
     """k row numbers, which repeat only if fewer rows are distinct."""
-    size, costs_each = max(_SMALLEST_POOL, _POOL_FOR_A_CENTRE * k), k * _trials(k)
+    size, costs_each = max(_POOL, _POOL_FOR_A_CENTRE * k), k * _trials(k)
     if rows.count <= 2 * size:
         # In an order that follows their values, shuffled rows, and copies in place of weights, get the same centres.
         order = np.argsort(rows.products(np.sin(np.arange(1.0, rows.dim + 1) ** 2)), kind="stable")
@@ -98,7 +99,7 @@ def spread_rows(rows: Rows, weights: np.ndarray, k: int, random: np.random.Rando
         costs = np.where(weights > 0, rows.costs_from(first, np.full(rows.count, np.inf))[0], 0)
         return _repeated(order[np.concatenate([first, _extend(rows, weights, costs, 1, k, 0, random)])], k)
     # A pool drawn by cost, and weighted against that, stands for all rows. It misses no far group, however small.
-    picks, measured = _draw(weights, 1, random), 0
+    picks, measured, size = _draw(weights, 1, random), 0, min(size, max(_SMALLEST_POOL, _POOL_FOR_A_FEW * k))
     costs, guide = np.full(rows.count, np.inf), np.where(weights > 0, rows.rough_costs(picks[0]), 0)
     while (chances := weights * guide).any():
         drawn, times = np.unique(_draw(chances, size, random), return_counts=True)

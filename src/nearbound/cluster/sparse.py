@@ -81,8 +81,8 @@ def _measure_row(code: Code, rows: Any, row: Value, size: Value, table: Any, out
     for is_manhattan in (False, True):
         with code.when(table.power.equals(1) if is_manhattan else table.power.differs(1)):
             done = code.constant(0)
-            for vectors in (3, 1):
-                stop = places // (vectors * LANES) * (vectors * LANES)
+            for vectors in (3, 2, 1):
+                stop = done + (places - done) // (vectors * LANES) * (vectors * LANES)
                 with code.loop(done, stop, vectors * LANES) as first:
                     sums = [Variable(code.constant(0, F64, LANES)) for _ in range(vectors)]
                     with code.loop(rows.starts[row], rows.starts[row + 1]) as at:
@@ -147,30 +147,34 @@ def _written_out(lines: Lines, picks: np.ndarray, dim: int) -> np.ndarray:
 def _sizes(rows: Any, squared: bool, out: Any) -> None:
     for row in range(len(out)):
         total = 0.0
-        for value in rows.values[rows.starts[row] : rows.starts[row + 1]]:
-            total += np.float64(value) * value if squared else abs(value)
+        for at in range(np.uint64(rows.starts[row]), np.uint64(rows.starts[row + 1])):
+            value = np.float64(rows.values[at])
+            total += value * value if squared else abs(value)
         out[row] = total
 
 
 @kernel
 def _is_tidy(rows: Any, last_seen: Any) -> bool:
-    for row in range(len(rows.starts) - 1):
-        if not 0 <= rows.starts[row] <= rows.starts[row + 1] <= min(len(rows.columns), len(rows.values)):
+    """Whether the matrix is well formed, with ordinary values and no column twice in a row."""
+    (starts, columns, values), is_fine = rows, True
+    if starts[0] != 0 or not starts[-1] == len(columns) == len(values):
+        return False
+    for at in range(len(values)):
+        is_fine &= (abs(values[at]) > 1e-37) & (abs(values[at]) < 1e37) & (np.uint32(columns[at]) < len(last_seen))
+    for row in range(len(starts) - 1):
+        if not (is_fine and starts[row] <= starts[row + 1] <= len(columns)):
             return False
-        for column in rows.columns[rows.starts[row] : rows.starts[row + 1]]:
-            if not 0 <= column < len(last_seen) or last_seen[column] == row + 1:
-                return False
-            last_seen[column] = row + 1
-    return rows.starts[0] == 0 and rows.starts[-1] == len(rows.columns) == len(rows.values)
+        for at in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+            is_fine &= last_seen[np.uint32(columns[at])] != row + 1
+            last_seen[np.uint32(columns[at])] = row + 1
+    return is_fine
 
 
 def checked(matrix: Any, metric: Metric, threads: int) -> csr_array:
     """Valid rows as `SparseRows` takes them. Sorting columns, as `as_vectors` does, takes as long as several rounds."""
-    if matrix.shape[1] <= matrix.data.size and matrix.dtype in ("f4", "f8") and matrix.indices.dtype == np.int32:
-        sizes = abs(matrix.data)
-        usual = sizes.min() > np.float32(1e-37) and sizes.max() < np.float32(1e37)  # NaN fails
-        if usual and _is_tidy(Lines.of(matrix), np.zeros(matrix.shape[1], np.int32)):
-            return matrix
+    is_usual = matrix.shape[1] <= matrix.data.size and matrix.dtype in ("f4", "f8") and matrix.indices.dtype == np.int32
+    if is_usual and _is_tidy(Lines.of(matrix), np.zeros(matrix.shape[1], np.int32)):
+        return matrix
     require_all_valid(values := as_vectors(matrix, "X"), "X", metric, threads)
     return values.to_scipy().astype(np.float32 if values.dtype == np.float32 else np.float64, copy=False)
 
@@ -183,9 +187,12 @@ class SparseRows(Rows):
         self._lines, self._squared = Lines.of(matrix), metric.geometry is not Geometry.GAP_SUM
         self._sizes, self._power = np.empty(self.count), _POWERS[metric.name]
         _sizes(self._lines, self._squared, self._sizes)
-        self._scales = self.norms**self._power  # what a cost's rounding error is relative to
+        self._scales = self.norms**self._power if self._power else 1.0  # what a cost's rounding error is relative to
         self._table = np.empty((0, 0))
-        self._fits_float32 = self.norms.max() < 1e20 and self.norms.min(where=self.norms > 0, initial=1) > 1e-20
+
+    @cached_property
+    def _fits_float32(self) -> bool:
+        return self.norms.max() < 1e20 and self.norms.min(where=self.norms > 0, initial=1) > 1e-20
 
     def take(self, picks: np.ndarray) -> np.ndarray:
         return _written_out(self._lines, picks, self.dim)
@@ -236,7 +243,7 @@ class SparseRows(Rows):
 
     def _nearest(self, centres: np.ndarray, exact: bool) -> tuple[np.ndarray, np.ndarray]:
         labels, (least, second) = np.empty(self.count, np.int32), (out := np.empty((2, self.count)))
-        rough = self._fits_float32 and not exact  # half the table is half the wait for memory
+        rough = not exact and self._fits_float32  # half the table is half the wait for memory
         self._measure(self._lines, centres, labels, out, np.float32 if rough else np.float64)
         doubted = second < (1e-3 if rough else 1e-9) * self._scales
         if exact:

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
-from sklearn.preprocessing import normalize
 
 from nearbound.cluster.kmeans import KMeans
 from nearbound.index.functions import pairwise, search
@@ -54,6 +53,8 @@ def top_terms(clusters: list[np.ndarray], weights: Any, terms: np.ndarray, texts
 
     `weights` is the sparse (rows, terms) matrix of the `texts`, which are an Arrow array.
     """
+    from sklearn.preprocessing import normalize
+
     units, found = normalize(weights), []
     usual = np.asarray(units.mean(axis=0)).ravel() * (len(clusters) > 1)
     for members in clusters:

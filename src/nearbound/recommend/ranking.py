@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearbound.collectors import Nearest
-from nearbound.index.ids import as_ids
 from nearbound.index.index import Index, state_of
 from nearbound.index.lazy import lazy
 from nearbound.index.neighbors import Neighbors, drop_own
@@ -39,16 +38,6 @@ class Allowed(NamedTuple):
     def is_all(self) -> bool:
         return self.where is None and self.only is None and self.exclude is None
 
-    def mask(self, state: Snapshot) -> np.ndarray | None:
-        if self.is_all():
-            return None
-        allowed = np.ones(state.count, bool) if self.where is None else state.matching(self.where)[0][0]
-        for name, given in (("only", self.only), ("exclude", self.exclude)):
-            if given is not None:
-                listed = np.isin(np.arange(state.count), state.find(as_ids(given, name), name))
-                allowed = allowed & (listed if name == "only" else ~listed)
-        return allowed
-
 
 class Alike:
     """Finds similar items, among the `preferred` ones while the filters leave more than k of those."""
@@ -66,7 +55,9 @@ class Alike:
         state, k, searcher = self._state, whole_number(k, "k", 1), self._searcher
         if not allowed.is_all():
             allowed = Allowed(*(list(given) if isinstance(given, Iterator) else given for given in allowed))
-            searcher = self._preferred is not None and restricted(self._whole, allowed.mask(state) & self._preferred)
+            searcher = self._preferred is not None and restricted(
+                self._whole, state.allowed(*allowed) & self._preferred
+            )
         alone, is_enough = isinstance(rows, int), searcher and searcher.count > k
         if alone and is_enough and (found := searcher.one(self._vectors[rows], k + 1, 1.0, threads)):
             others = slice(1, None) if found[0][0] == rows else np.flatnonzero(found[0] != rows)[:k]
@@ -146,7 +137,7 @@ class Ranker:
         found = Nearest(
             np.zeros((len(tastes), k)), np.zeros((len(tastes), k), np.int64), np.zeros(len(tastes), np.int64)
         )
-        mask = allowed.mask(self.state)
+        mask = self.state.allowed(*allowed)
         if self._scan and self._scan.prunes(k):
             self._scan_batches(self._scan if mask is None else self._scan.only(mask), tastes, seen, found, threads)
         else:

@@ -122,23 +122,12 @@ class Collection:
         found = self.index.search(queries, k, *filters, None, threads)
         return Hits(found, (found.distances < self.contents.unrelated) & (np.diff(queries.indptr) > 0)[:, None])
 
-    def _allowed(self, where: Any, only: Any, exclude: Any) -> np.ndarray | None:
-        """A mask over the positions."""
-        if where is None and only is None and exclude is None:
-            return None
-        labels, allowed = self.labels, np.ones(self.labels.firsts[-1], bool)
-        if where is not None:
-            allowed = np.concatenate([mask for mask, _ in labels.matching(where)])
-        for name, ids in (("only", only), ("exclude", exclude)):
-            if ids is not None:
-                allowed &= np.isin(np.arange(len(allowed)), labels.find(as_ids(ids, name), name)) == (name == "only")
-        return allowed[self.live]
-
     def nearest_unindexed(self, keys: np.ndarray, k: int, filters: Filters, threads: int) -> Neighbors | None:
         """One query's hits, or None once such searches have cost as much as building the index would."""
         if next(self.passes) >= _PASSES_FOR_A_REBUILD or (unsettled := self.contents.unsettled) is None:
             return None
-        positions = unsettled.shortlist(keys, k, self._allowed(*filters), threads)
+        allowed = self.labels.allowed(*filters)
+        positions = unsettled.shortlist(keys, k, None if allowed is None else allowed[self.live], threads)
         if not len(positions):
             return self.neighbors(positions, np.empty(0))
         columns, weights, rows = unsettled.vectors(keys, self.contents.shelf.take(positions))

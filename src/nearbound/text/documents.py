@@ -14,7 +14,7 @@ from nearbound.index import changes
 from nearbound.index.duplicates import Duplicates, duplicate_radius, originals_within
 from nearbound.index.ids import as_ids, is_one_id
 from nearbound.index.index import state_of
-from nearbound.index.neighbors import Neighbors
+from nearbound.index.neighbors import part_of
 from nearbound.index.vectors import whole_number
 from nearbound.metrics import find_metric
 from nearbound.runtime.threads import thread_count
@@ -138,9 +138,7 @@ class DocumentIndex(Saved):
                 found = state.index.search(query, k, where, only, exclude, None, threads)
                 if not len(found.ids) or found.distances[-1] < contents.unrelated:
                     return found
-                hits = slice(found.distances.searchsorted(contents.unrelated))
-                rows = found._source and found._rows[hits]
-                return Neighbors(found.ids[hits], found.distances[hits], state.metric, found._source, rows)
+                return part_of(found, slice(found.distances.searchsorted(contents.unrelated)))
         return self._hits([text], k, (where, only, exclude), threads).each()[0]
 
     def _hits(self, texts: Any, k: int, filters: Filters, threads: int | None) -> Hits:

@@ -1,11 +1,10 @@
 """What a `DocumentIndex` returns."""
 
-from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from nearbound.index.neighbors import Neighbors
+from nearbound.index.neighbors import Neighbors, lines_of, part_of
 
 if TYPE_CHECKING:
     import pyarrow
@@ -35,9 +34,4 @@ class Hits(NamedTuple):
 
     def each(self) -> list[Neighbors]:
         found, keep = self
-        ids, distances, metric = found.ids[keep], found.distances[keep], found._metric
-        spans = pairwise([0, *keep.sum(axis=1).cumsum().tolist()])
-        if found._source is None:
-            return [Neighbors(ids[a:b], distances[a:b], metric) for a, b in spans]
-        rows = found._rows[keep]
-        return [Neighbors(ids[a:b], distances[a:b], metric, found._source, rows[a:b]) for a, b in spans]
+        return lines_of(part_of(found, keep), [0, *keep.sum(axis=1).cumsum().tolist()])

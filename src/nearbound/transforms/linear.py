@@ -1,5 +1,6 @@
 """Principal axes, and a matrix product whose result for a row does not depend on its batch."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -42,22 +43,32 @@ def as_panels(matrix: np.ndarray, dtype: Any = np.float32) -> np.ndarray:
     return frozen(panels)
 
 
+def multiply_columns(
+    rows: Pointer, count: Value, panels: Pointer, out: Pointer, column: Value, places: range, many: int, each: Callable
+) -> None:
+    """The vectors of outputs at these places after `column`, for `many` rows at a time and then singly.
+
+    `each` is emitted once for each input.
+    """
+    code, lanes, inputs, done = rows.code, places.step, panels.shape[1], rows.code.constant(0)
+    weights = panels + (column & -PANEL) * inputs + (column & (PANEL - 1))
+    for at_once in (many, 1):
+        stop = count // at_once * at_once
+        with code.loop(done, stop, at_once) as first:
+            sums = {(n, at): Variable(code.constant(0, panels.element, lanes)) for n in range(at_once) for at in places}
+            with code.loop(0, inputs) as place:
+                each()
+                line = {at: (weights + place * PANEL + at).load(lanes) for at in places}
+                for (n, at), total in sums.items():
+                    total.value = line[at].times_plus(rows.row(first + n)[place], total.value)
+            for (n, at), total in sums.items():
+                (out.row(first + n) + column + at).store(total.value)
+        done = stop
+
+
 @emitted()
 def multiply(code: Code, rows: Pointer, count: Value, panels: Pointer, out: Pointer) -> None:
     """out[:count] = rows[:count] @ matrix. Each output is summed in order of input, in the panels' type."""
-    inputs, many = panels.shape[1], 6
     lanes = (64 if instructions.has_wide_registers() else 16) // (1 if panels.element == F32 else 2)
     with code.loop(0, panels.shape[0] * PANEL, lanes) as column:
-        weights = panels + (column & -PANEL) * inputs + (column & (PANEL - 1))
-        done: Any = 0
-        for at_once in (many, 1):
-            stop = count // at_once * at_once
-            with code.loop(done, stop, at_once) as first:
-                sums = [Variable(code.constant(0, panels.element, lanes)) for _ in range(at_once)]
-                with code.loop(0, inputs) as place:
-                    line = (weights + place * PANEL).load(lanes)
-                    for n, total in enumerate(sums):
-                        total.value = line.times_plus(rows.row(first + n)[place], total.value)
-                for n, total in enumerate(sums):
-                    (out.row(first + n) + column).store(total.value)
-            done = stop
+        multiply_columns(rows, count, panels, out, column, range(0, lanes, lanes), 6, lambda: None)

@@ -8,41 +8,14 @@ import numpy as np
 from numba import types
 
 from nearbound.runtime import instructions
-from nearbound.runtime.jit import aligned_zeros, frozen, kernel
+from nearbound.runtime.jit import aligned_zeros, kernel
 from nearbound.runtime.lanes import F32, F64, I32, VOID, Code, Pointer, Value, Variable, emitted
-from nearbound.transforms.linear import PANEL, as_panels
+from nearbound.transforms.linear import as_panels, multiply_columns
 from nearbound.transforms.maps.ahead import Ahead
-from nearbound.transforms.maps.base import Map, as_floats
+from nearbound.transforms.maps.base import Map, as_floats, zero_padded
 
 _LANES = 16
 _BLOCK = 48  # rows that are centred at a time, and stay in the cache for all panels
-
-
-def _multiply_columns(
-    rows: Pointer,
-    count: Value,
-    weights: Pointer,
-    inputs: Value,
-    out: Pointer,
-    places: range,
-    many: int,
-    ahead: Ahead,
-    column: Value,
-) -> None:
-    """The outputs of one line of vectors, which begin at `places`, for `many` rows at a time and then singly."""
-    code, lanes, done = rows.code, places.step, rows.code.constant(0)
-    for at_once in (many, 1):
-        stop = count // at_once * at_once
-        with code.loop(done, stop, at_once) as first:
-            sums = {(n, at): Variable(code.constant(0, out.element, lanes)) for n in range(at_once) for at in places}
-            with code.loop(0, inputs) as place:
-                ahead.fetch()
-                line = {at: (weights + place * PANEL + at).load(lanes) for at in places}
-                for (n, at), total in sums.items():
-                    total.value = line[at].times_plus(rows.row(first + n)[place], total.value)
-            for (n, at), total in sums.items():
-                (out.row(first + n) + column + at).store(total.value)
-        done = stop
 
 
 @emitted()
@@ -50,17 +23,14 @@ def _multiply_block(
     code: Code, rows: Pointer, count: Value, panels: Pointer, width: Value, upcoming: Pointer, out: Pointer
 ) -> None:
     """The sums of `linear.multiply`, without the work on a last panel's padding, which few components mostly are."""
-    inputs, wide, ahead = panels.shape[1], instructions.has_wide_registers(), Ahead(upcoming)
+    wide, ahead = instructions.has_wide_registers(), Ahead(upcoming)
     lanes = (16 if wide else 8) // (1 if panels.element == F32 else 2)
     shapes = {4: 6, 3: 8, 2: 8, 1: 8} if wide else {2: 6, 1: 6}  # rows at once, by the vectors in a line of sums
     with code.loop(0, width, max(shapes) * lanes) as column:
         vectors = ((width - column + (lanes - 1)) // lanes).at_most(max(shapes))
-        weights = panels + (column & -PANEL) * inputs + (column & (PANEL - 1))
         for across, many in shapes.items():
             with code.when(vectors.equals(across)):
-                _multiply_columns(
-                    rows, count, weights, inputs, out, range(0, across * lanes, lanes), many, ahead, column
-                )
+                multiply_columns(rows, count, panels, out, column, range(0, across * lanes, lanes), many, ahead.fetch)
 
 
 @emitted()
@@ -114,7 +84,7 @@ class Affine(Map):
 
     @cached_property
     def _operands(self) -> tuple[np.ndarray, ...]:
-        centre, bias = (frozen(np.pad(part, (0, -len(part) % _LANES))) for part in (self.centre, self.bias))
+        centre, bias = (zero_padded(part, _LANES) for part in (self.centre, self.bias))
         return centre, as_panels(self.weights, self.dtype), bias
 
     def fill(self, rows: Any, out: np.ndarray) -> bool:

@@ -88,6 +88,10 @@ def as_floats(rows: Any) -> np.ndarray:
     return frozen(np.ascontiguousarray(rows.tocsr().toarray() if is_sparse(rows) else rows, float_type(rows.dtype)))
 
 
+def zero_padded(line: np.ndarray, multiple: int) -> np.ndarray:
+    return frozen(np.concatenate([line, np.zeros(-len(line) % multiple, line.dtype)]))
+
+
 def chunks(rows: Any) -> Iterator[slice]:
     step = max(1, VALUES_AT_ONCE // rows.shape[1])
     return (slice(start, start + step) for start in range(0, rows.shape[0], step))

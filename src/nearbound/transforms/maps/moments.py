@@ -13,7 +13,7 @@ from nearbound.runtime.progress import report
 from nearbound.runtime.threads import checkpoint, run_jobs, run_slices
 from nearbound.transforms.linear import PANEL
 from nearbound.transforms.maps.ahead import Ahead
-from nearbound.transforms.maps.base import VALUES_AT_ONCE, as_floats, float_type, is_sparse, require_finite
+from nearbound.transforms.maps.base import VALUES_AT_ONCE, as_floats, float_type, is_sparse, require_finite, zero_padded
 from nearbound.transforms.maps.shorts import NORM, TILE, VECTOR, tile_sums, tile_vectors
 
 _BLOCK = 256  # rows that share a scale for each column; a value is then rounded to 1/2000 of its column's spread
@@ -106,7 +106,7 @@ def _in_order(job: Callable[[int, int], Sums], shape: tuple[int, int], threads: 
 
 def _sums_by_kernel(rows: Any, read: Callable, centre: np.ndarray, threads: int) -> Sums:
     dim, wide = len(centre), len(centre) + PANEL - 1 & -PANEL
-    padded, step = frozen(np.pad(centre, (0, wide - dim)).astype(np.float32)), _BLOCK * max(1, 2**24 // dim**2)
+    padded, step = zero_padded(centre.astype(np.float32), PANEL), _BLOCK * max(1, 2**24 // dim**2)
 
     def job(first: int, stop: int) -> Sums:
         space, sums = aligned_zeros((2, wide), np.float32), aligned_zeros(wide, np.float32)

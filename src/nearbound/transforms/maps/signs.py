@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from nearbound.runtime.jit import aligned_zeros, frozen, kernel
+from nearbound.runtime.jit import aligned_zeros, kernel
 from nearbound.runtime.lanes import F32, F64, I8, I16, I32, Code, Pointer, Value, Variable, emitted
 from nearbound.transforms.linear import PANEL, as_panels
 from nearbound.transforms.maps.ahead import Ahead
-from nearbound.transforms.maps.base import Map, as_floats
+from nearbound.transforms.maps.base import Map, as_floats, zero_padded
 from nearbound.transforms.maps.shorts import NORM, TILE, VECTOR, tile_sums, tile_vectors
 
 _BLOCK, _LANES = 16, 32
@@ -86,7 +86,7 @@ class Signs(Map):
     def _operands(self) -> tuple[np.ndarray, np.ndarray]:
         inputs = len(self.centre)
         pairs = np.ascontiguousarray(np.pad(self.normals, ((0, inputs % 2), (0, 0))).T)
-        return frozen(np.pad(self.centre, (0, -inputs % _LANES))), as_panels(pairs.view(np.int32).T, np.int32)
+        return zero_padded(self.centre, _LANES), as_panels(pairs.view(np.int32).T, np.int32)
 
     def fill(self, rows: Any, out: np.ndarray) -> bool:
         centre, panels = self._operands
