@@ -56,7 +56,7 @@ _FIELDS = {
     "Scan": ("plain", "codes", "bound", "lists"),
     "Partitions": ("exact", "lists"),
     "Graph": ("values", "metric", "links"),
-    "Forest": ("values", "metric", "settings", "trees", "space", "byte_rows"),
+    "Forest": ("values", "metric", "settings", "trees", "space", "byte_rows", "usual_distance"),
 }
 # Large arrays are checked when a search first needs them, and all others on loading.
 _CHECKED_LATER = {
