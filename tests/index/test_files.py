@@ -300,7 +300,7 @@ rows = np.load(folder + "/rows.npy")
 nearbound.Index(rows, "euclidean").save(folder + "/theirs")
 np.save(folder + "/exact.npy", list(nearbound.load(folder + "/ours").search(rows[:50] + 0.1)))
 graph = nearbound.load(kept)
-assert graph.measure_recall(graph.get(graph.ids[:100]).vectors + 0.5) >= 0.9
+np.save(folder + "/walked.npy", graph.search(graph.get(graph.ids[:100]).vectors + 0.5).distances)
 """
 
 
@@ -314,3 +314,6 @@ def test_files_move_between_instruction_sets(tmp_path):
     expected = index.search(ROWS[:50] + 0.1)
     assert_identical(nearbound.load(tmp_path / "theirs").search(ROWS[:50] + 0.1), expected)
     np.testing.assert_allclose(np.load(tmp_path / "exact.npy"), list(expected), rtol=1e-14)
+    graph = nearbound.load(kept("graph"))
+    truth = graph.search(graph.get(graph.ids[:100]).vectors + 0.5, recall=1.0).distances
+    assert (np.load(tmp_path / "walked.npy") <= truth[:, -1:] + 1e-12).mean() >= 0.9
