@@ -1,5 +1,7 @@
 """What a search keeps: the k nearest rows, or all rows within a radius. One collector serves a batch of queries."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,6 +46,20 @@ class Within(NamedTuple):
     @property
     def k(self) -> int:
         return 0
+
+
+@contextmanager
+def narrowed(collector: Any, queries: np.ndarray) -> Iterator[Any]:
+    """A collector that numbers just these queries from 0, and passes on what it gets."""
+    if isinstance(collector, Nearest):
+        yield (own := Nearest(*(array[queries] for array in collector)))
+        for array, part in zip(collector, own, strict=True):
+            array[queries] = part
+    else:
+        first = collector.found[0]
+        yield collector
+        numbers = collector.queries[first : collector.found[0]]
+        numbers[:] = queries[numbers]
 
 
 @generic

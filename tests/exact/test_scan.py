@@ -183,8 +183,10 @@ def test_threads_that_share_the_rows_agree(metric, monkeypatch):
         truth.check_within(index.within(queries, expected.distances.max(), threads=threads), expected.distances.max())
 
 
-@pytest.mark.parametrize("metric", GEOMETRIES)
+@pytest.mark.parametrize("metric", [*GEOMETRIES, "angular"])
 def test_a_scan_that_gives_up_on_its_codes_is_still_exact(metric, monkeypatch):
     monkeypatch.setattr(scan, "WORK_IN_A_CALL", 1)
-    monkeypatch.setattr(scan, "_HOPELESS", 0)
-    check(*sample("embeddings", 8200, 100, queries=5), metric)
+    monkeypatch.setattr(scan, "_PATIENCE", -1)
+    for shape in ("embeddings", "far clusters", "duplicates", "outlier", "zero rows", "float64 huge"):
+        rows, queries = sample(shape, 8200, 20, queries=70 if shape == "far clusters" else 5)
+        check(rows, with_strangers(queries, rows), metric, ks=(10,))

@@ -145,6 +145,13 @@ def test_a_small_job_does_not_vouch_for_a_bad_row(bad):
         nearbound.search(rows[0], rows)
 
 
+def test_a_lone_row_without_a_stride_meets_many_queries():
+    queries = np.random.default_rng(0).normal(size=(40_000, 70))
+    expected = np.linalg.norm(queries - queries[7], axis=1)[:, None]
+    np.testing.assert_allclose(nearbound.pairwise(queries, queries[7], "euclidean"), expected)
+    np.testing.assert_allclose(nearbound.search(queries, queries[7][None], 1, "euclidean").distances, expected)
+
+
 def test_bad_rows_are_named_among_many_pairs():
     rows = np.ones((5000, 3), np.float32)
     spoiled = rows.copy()

@@ -73,6 +73,16 @@ def test_it_rules_out_most_rows(metric, monkeypatch):
     assert 10 <= made[0].measured[0] / len(queries) < 15
 
 
+@pytest.mark.parametrize("metric", ["cosine", "euclidean"])
+def test_queries_from_far_apart_clusters_are_sieved_cluster_by_cluster(metric, monkeypatch):
+    rows, queries = sample("far clusters", 6000, 24, queries=90)
+    check(rows, with_strangers(queries, rows), metric)
+    measured, offer = [], PlainScan.offer
+    monkeypatch.setattr(PlainScan, "offer", lambda *given: measured.append(len(given[2])) or offer(*given))
+    nearbound.search(queries, rows, metric=metric, threads=1)
+    assert measured == [0] * 6
+
+
 @pytest.mark.parametrize("metric", GEOMETRIES)
 @pytest.mark.parametrize(("dtype", "bad"), [("f4", np.nan), ("f4", -np.inf), ("f8", 1e70)])
 def test_a_bad_row_is_named(metric, dtype, bad):

@@ -34,7 +34,7 @@ def pair_work(values: Values, metric: Metric) -> float:
 
 def rerank_work(values: Values, metric: Metric, rows: float) -> float:
     """The work in true distances to scattered rows."""
-    return rows * (30 + pair_work(values, metric) + values.array.strides[0] * NANOSECONDS_FOR_A_BYTE)
+    return rows * (30 + pair_work(values, metric) + values.row_bytes * NANOSECONDS_FOR_A_BYTE)
 
 
 class Method:

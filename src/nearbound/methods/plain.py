@@ -37,7 +37,7 @@ def _slots(values: Values) -> int:
 
 
 def _block(values: Values) -> int:
-    return max(16, min(256, 2**19 // values.array.strides[0] & -PANEL_ROWS))
+    return max(16, min(256, 2**19 // values.row_bytes & -PANEL_ROWS))
 
 
 @emitted(types.UniTuple(types.float64, 2))
@@ -133,7 +133,7 @@ class PlainScan(Method):
         self.values, self.metric, self.suspect = values, metric, suspect
         self._rows = range(len(values)) if rows is None else frozen(np.ascontiguousarray(rows, np.int32))
         self.count = len(self._rows)
-        self.streamed_bytes = self.count * values.array.strides[0]
+        self.streamed_bytes = self.count * values.row_bytes
         self.work = Work((self.count + 1) * pair_work(values, metric), self.streamed_bytes)
 
     def only(self, allowed: np.ndarray) -> "PlainScan":

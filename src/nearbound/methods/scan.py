@@ -11,13 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from nearbound.collectors import Nearest, finish_one
+from nearbound.collectors import Nearest, finish_one, narrowed
 from nearbound.methods.base import MOST_RANKED, Method, Work, pair_work
+from nearbound.methods.crowds import crowds
 from nearbound.methods.lists import Clustering, Lists, fit_frame
 from nearbound.methods.plain import WORK_IN_A_CALL, PlainScan
 from nearbound.methods.routing import route, take_members
 from nearbound.methods.shortlist import Scanning, Shortlist, restart, settle_all, sift, tighten
-from nearbound.metrics.base import Metric
+from nearbound.metrics.base import Metric, cost_limits
 from nearbound.runtime import instructions
 from nearbound.runtime.instructions import GROUP
 from nearbound.runtime.jit import frozen, inner, kernel
@@ -27,13 +28,17 @@ from nearbound.stores.codes import Codes, build_codes, padded_to_groups
 from nearbound.stores.encoded import Encoded, EncodingSpace, encode, encode_rows
 from nearbound.stores.levels import choose_levels
 from nearbound.stores.product_frame import ProductFrame
-from nearbound.stores.tile import Hits
-from nearbound.stores.trail import Trail
+from nearbound.stores.tile import Hits, open_rows
+from nearbound.stores.trail import LONGEST_RUN, Trail, score_run
 from nearbound.stores.values import Values, is_ordinary
 
 _SPAN_BYTES = 3 * 2**17  # codes that stay in cache while a batch of queries passes over them
 _CACHED_BYTES = 5 * 2**18  # codes that a core keeps in its own cache are scanned too fast to repay any care
-_HOPELESS = 0.3  # when the codes leave this share of the rows, the plain scan is faster
+_HOPELESS = 0.6  # the share of rows that codes may leave, and still be kept
+_HOLDING_WORK = 14  # for a row that they leave
+_PATIENCE = 1.0  # a batch gives up on them when such rows cost this many times what a search without codes would
+_WORTH_WATCHING = 3e6  # work
+_WIDEST_CROWD = 4  # times a query's limit
 _PRIMING_EFFORT = 0.05
 _BAND_WIDTH = 0.02  # in the logarithm of the norm
 
@@ -72,6 +77,21 @@ def _spans(codes: Codes, most: int) -> np.ndarray:
     return frozen(spans)
 
 
+def _rounded_up(limits: np.ndarray) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        limits = np.where(np.isnan(limits), np.inf, limits)  # infinite costs on both sides
+        return np.nextafter(limits.astype(np.float32), np.float32(np.inf))
+
+
+@kernel
+def _mark_open_rows(codes: Any, query: Any, spans: Any, limit: Any, trail: Any, masks: Any) -> None:
+    for span in range(len(spans)):
+        for first in range(spans[span, 0], spans[span, 1], LONGEST_RUN):
+            for hit in range(score_run(codes, query, first, min(first + LONGEST_RUN, spans[span, 1]), limit, trail)):
+                group = np.int64(trail.groups[hit])
+                masks[group] = open_rows(codes, query, np.int64(0), group, limit, trail.costs[hit])
+
+
 @inner
 def sift_lists(scan: Any, routes: Any, starts: Any, first: int, most: int, collector: Any) -> None:
     """Pass the queries of each list from `first` on over it, or over its first `most` groups."""
@@ -87,11 +107,12 @@ def sift_lists(scan: Any, routes: Any, starts: Any, first: int, most: int, colle
 def _prime(scan: Any, routes: Any, starts: Any, collector: Any) -> None:
     """Find each query's limit in its nearest lists. Their rows are forgotten, since the scan meets them again."""
     route(routes)
+    scan.shortlist.forgets[0] = True
     sift_lists(scan, routes, starts, 0, 48 + scan.shortlist.k // 2, collector)  # copies of one row can fill a huge list
     for query in range(len(collector.counts)):
         tighten(scan.shortlist, query)
         restart(scan.shortlist, query, scan.shortlist.key_limits[query])
-        collector.counts[query] = 0
+    scan.shortlist.forgets[0] = False
 
 
 @kernel
@@ -186,10 +207,8 @@ class Scan(Method):
         encoded = encode(self.codes.frame, queries, as_queries=True)
         shortlist = Shortlist.empty(len(queries), collector.k, self.bound)
         if not isinstance(collector, Nearest) and collector.radius < np.inf:
-            with np.errstate(over="ignore", invalid="ignore"):
-                limits = self.metric.key_limits(collector.radius, self.bound, encoded, self.codes.frame.unit)
-                limits = np.where(np.isnan(limits), np.inf, limits)  # infinite costs on both sides
-                shortlist.key_limits[:] = np.nextafter(limits.astype(np.float32), np.float32(np.inf))
+            limits = self.metric.key_limits(collector.radius, self.bound, encoded, self.codes.frame.unit)
+            shortlist.key_limits[:] = _rounded_up(limits)
         measure = self.values.measure(self.metric, queries, 1, shortlist.rows.shape[1])
         return Scanning(self.codes, self.bound, encoded, shortlist, Hits.empty(len(queries)), measure)
 
@@ -206,7 +225,7 @@ class Scan(Method):
         collector, spans = Nearest.empty(len(queries), 1), self._spans[:8]
         scan = self.start(queries, collector)
         _scan_batch(scan, np.arange(len(queries), dtype=np.int32), spans, True, collector)
-        return scan.shortlist.measured[0] / len(queries) > 2 * _HOPELESS * GROUP * np.ptp(spans, axis=1).sum()
+        return scan.shortlist.measured[0] / len(queries) > _HOPELESS * GROUP * np.ptp(spans, axis=1).sum()
 
     def collect(self, queries: Values, collector: Any, part: int = 0, parts: int = 1) -> None:
         if not self.prunes(collector.k):
@@ -214,20 +233,32 @@ class Scan(Method):
         scan, members = self.start(queries, collector), np.arange(len(queries), dtype=np.int32)
         if self.lists and collector.k:
             _prime_batch(scan, self._priming(self.lists, queries, collector.k), self.lists.starts, collector)
-            scan.shortlist.measured[0] = 0
         spans = self.share(part, parts)
         # Sized for the worst case, in which every row needs its true distance.
         step = max(1, int(3 * WORK_IN_A_CALL / (len(queries) * pair_work(self.values, self.metric) * self._span_rows)))
-        for done in range(step, len(spans) + step, step):
+        done, price = 0, self.plain.time_for(len(queries)) * len(queries) / parts  # of doing without the codes
+        while done < len(spans):
             checkpoint()
-            _scan_batch(scan, members, spans[done - step : done], done >= len(spans), collector)
-            measured = scan.shortlist.measured[0] / len(queries)
-            if done < len(spans) and measured > _HOPELESS * self._span_rows * max(done - 3, 1):
+            before, done = done, done + (min(step, max(4, done)) if price > _WORTH_WATCHING else step)
+            _scan_batch(scan, members, spans[before:done], done >= len(spans), collector)
+            spent = scan.shortlist.measured[0] * (_HOLDING_WORK + pair_work(self.values, self.metric))
+            if done < len(spans) and spent > _PATIENCE * price * max((done - 3) / len(spans), 0.1):
                 _scan_batch(scan, members, spans[:0], True, collector)
-                places = np.concatenate([np.arange(first * GROUP, last * GROUP) for first, last in spans[done:]])
-                rows = self.codes.rows[places[~np.isnan(self.codes.biases[places])]]
-                rest = PlainScan(self.values, self.metric, np.sort(rows))
-                return rest.suited_to(len(queries), collector.k).collect(queries, collector)
+                return self._finish_without_codes(scan, queries, spans[done:], collector)
+
+    def _finish_without_codes(self, scan: Scanning, queries: Values, spans: np.ndarray, collector: Any) -> None:
+        """The codes still tell which rows lie near each crowd of queries."""
+        frame, encoded = self.codes.frame, scan.queries
+        limits = (scan.shortlist.key_limits + encoded.offsets + encoded.margins) / frame.unit
+        for crowd, reach in crowds(queries, self.metric, limits, _WIDEST_CROWD):
+            leader, masks = encode(frame, queries, crowd[:1], as_queries=True), np.zeros(self.codes.groups, "<u2")
+            limit = cost_limits(reach, leader, frame.unit)
+            _mark_open_rows(self.codes, leader, spans, _rounded_up(limit), Trail.empty(), masks)
+            rows = self.codes.rows[np.unpackbits(masks.view(np.uint8), bitorder="little").view(bool)]
+            with narrowed(collector, crowd) as own:
+                PlainScan(self.values, self.metric, np.sort(rows)).suited_to(len(crowd), own.k).collect(
+                    queries[crowd], own
+                )
 
     def prepare_one(self, query: Values, collector: Nearest, part: int, parts: int) -> Callable[[], int]:
         if not self.prunes(collector.k):

@@ -40,6 +40,7 @@ class Shortlist(NamedTuple):
     lowers: np.ndarray  # (queries, room) float32
     counts: np.ndarray  # (queries,) int64
     measured: np.ndarray  # (1,) int64: true distances computed so far
+    forgets: np.ndarray  # (1,) int64: set while only the limits are wanted
 
     @classmethod
     def empty(cls, count: int, k: int, bound: Any) -> "Shortlist":
@@ -48,8 +49,19 @@ class Shortlist(NamedTuple):
         uppers[:] = blank
         cost_limits = limits if isinstance(bound, CostBound) else np.empty_like(limits)
         rows, lowers = np.empty((count, room), np.int32), np.empty((count, room), np.float32)
-        tallies = np.zeros(2 * count + 1, np.int64)
-        return cls(k, uppers, tallies[:count], limits, cost_limits, rows, lowers, tallies[count:-1], tallies[-1:])
+        tallies = np.zeros(2 * count + 2, np.int64)
+        return cls(
+            k,
+            uppers,
+            tallies[:count],
+            limits,
+            cost_limits,
+            rows,
+            lowers,
+            tallies[count:-2],
+            tallies[-2:-1],
+            tallies[-1:],
+        )
 
 
 class Scanning(NamedTuple):
@@ -168,7 +180,9 @@ def hold(shortlist: Any, query: int, row: int, lower: float, upper: float, measu
             tighten(shortlist, query)
     elif shortlist.k > 0:
         shortlist.key_limits[query] = _insert_in_order(shortlist.uppers, query, upper)
-    if count + 1 == room and _drop_losers(shortlist, query) > room * 3 // 4:
+    if count + 1 == room and shortlist.forgets[0]:
+        shortlist.counts[query] = 0
+    elif count + 1 == room and _drop_losers(shortlist, query) > room * 3 // 4:
         _settle(shortlist, query, measure, collector)
 
 

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nearbound.collectors import Nearest
+from nearbound.collectors import Nearest, narrowed
 from nearbound.methods.base import Method
+from nearbound.methods.crowds import can_split, crowds
 from nearbound.methods.plain import WORK_IN_A_CALL, PlainScan, numbers
 from nearbound.methods.shortlist import Shortlist, hold, settle_all
 from nearbound.metrics.base import CostBound, Geometry
@@ -27,30 +28,37 @@ from nearbound.stores.shorts import (
 )
 from nearbound.stores.values import Values, widen
 
-_HOPELESS = 0.1  # where this share of the pairs is measured, the plain scan is faster
+# Shares of the pairs that get their true distance: past the first it pays to split the queries into crowds, and past
+# the second to measure every pair.
+_CROWDED, _HOPELESS = 0.015, 0.15
+_WIDEST_CROWD, _SMALLEST_CROWD = 40, 3  # times a query's limit; queries
 
 
 class _Sieving(NamedTuple):
     shorts: Shorts
     shortlist: Shortlist
     measure: Any
-    centred: bool
-    offset: float  # the part of every cost that the estimates leave out
+    directions: bool
     radius: float  # as a cost
+    most_measured: float  # the share of pairs at which to give up
 
 
 @inner
 def _begin(state: Any) -> None:
     shorts, shortlist, measure = state.shorts, state.shortlist, state.measure
-    count = len(shortlist.counts)
-    samples = min(count, 16) if state.centred else 0
+    count, sample = len(shortlist.counts), measure.widened[0]
+    samples = min(count, 16)
     for query in range(samples):
-        widen(measure.queries, query * count // samples, measure.widened)
+        widen(measure.queries, query * count // samples, sample)
+        square = 1e-300 if state.directions else 1.0
+        for at in range(measure.dim * state.directions):
+            square += sample[at] * sample[at]
+        weight = 1 / (samples * math.sqrt(square))
         for at in range(measure.dim):
-            shorts.centre[at] += measure.widened[0, at] / samples
+            shorts.centre[at] += sample[at] * weight
     round_queries(shorts, measure.queries)
     for query in range(count if state.radius < np.inf else 0):
-        limit = state.radius - state.offset - shorts.query_terms[BIAS, query]
+        limit = state.radius - shorts.query_terms[BIAS, query]
         limit += 2e-7 * (abs(limit) + abs(state.radius)) + 1e-37 if limit > -np.inf else 0
         shortlist.key_limits[query] = limit if limit < 1e37 else np.inf
 
@@ -78,7 +86,7 @@ def _sieve(state: Any, rows: Any, is_first: bool, is_last: bool, collector: Any)
         _begin(state)
     done = wild = shortlist.measured[0] = 0
     queries, usual = len(shortlist.counts), shortlist.rows.shape[1]
-    while done < len(rows) and shortlist.measured[0] <= queries * (usual + _HOPELESS * done):
+    while done < len(rows) and shortlist.measured[0] <= queries * (usual + state.most_measured * done):
         block = rows[done : done + len(shorts.rows)]
         test_seals(measure.seals, measure.data, block)
         wild += round_rows(shorts, measure.data, measure.dim, rows[done:])
@@ -107,17 +115,30 @@ class Sieve(Method):
         return max(24, 2**18 // (self.values.dim + 8 * k + 128))
 
     def collect(self, queries: Values, collector: Any, part: int = 0, parts: int = 1) -> None:
-        geometry, rows = self.metric.geometry, self.plain.share(part, parts)
+        most_measured = _CROWDED if can_split(self.metric) else _HOPELESS
+        rest, limits = self._pass(queries, self.plain.share(part, parts), collector, most_measured)
+        if not len(rest):
+            return
+        few = []
+        for crowd, reach in crowds(queries, self.metric, limits, _WIDEST_CROWD):
+            if len(crowd) < _SMALLEST_CROWD or reach == np.inf:
+                few.append(crowd)
+                continue
+            with narrowed(collector, crowd) as own:
+                self.plain.offer(queries[crowd], self._pass(queries[crowd], rest, own, _HOPELESS)[0], own)
+        if few:
+            with narrowed(collector, crowd := np.concatenate(few)) as own:
+                self.plain.offer(queries[crowd], rest, own)
+
+    def _pass(self, queries: Values, rows: Any, collector: Any, most_measured: float) -> tuple[Any, np.ndarray]:
+        """Sieve the rows until too many are measured. Returns the rest of them, and each query's limit as a cost."""
+        geometry = self.metric.geometry
         assert geometry is not None
+        shorts = Shorts.empty(geometry, queries.array, self.values.array)
         shortlist = Shortlist.empty(len(queries), collector.k, CostBound())
-        state = _Sieving(
-            Shorts.empty(geometry, queries.array, self.values.array),
-            shortlist,
-            self.values.measure(self.metric, queries, 1, shortlist.rows.shape[1]),
-            geometry is Geometry.OFFSETS,
-            float(geometry is Geometry.DIRECTIONS),
-            math.inf if isinstance(collector, Nearest) else float(self.metric.cost_of(collector.radius)),
-        )
+        measure = self.values.measure(self.metric, queries, 1, shortlist.rows.shape[1])
+        radius = math.inf if isinstance(collector, Nearest) else float(self.metric.cost_of(collector.radius))
+        state = _Sieving(shorts, shortlist, measure, geometry is Geometry.DIRECTIONS, radius, most_measured)
         step = int(WORK_IN_A_CALL * 100 / (len(queries) + 16) / (self.values.dim + 24)) + 1
         for start in range(0, len(rows), step):
             checkpoint()
@@ -126,4 +147,7 @@ class Sieve(Method):
             if wild:
                 self.plain.suspect()
             if done < len(picks):
-                return self.plain.offer(queries, rows[start + done :], collector)
+                return rows[start + done :], shortlist.key_limits + shorts.query_terms[BIAS, : len(queries)].astype(
+                    float
+                )
+        return (), shortlist.key_limits

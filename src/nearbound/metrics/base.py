@@ -53,6 +53,12 @@ def _same_limits(bound: Any, queries: Any, members: Any, first: Any, last: Any, 
     return  # cost_limits is the same array as key_limits
 
 
+def cost_limits(cost: float, queries: Any, unit: float) -> np.ndarray:
+    """The largest estimate, less its slack, of a row within this cost, for each encoded query."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        return cost * unit + abs(cost * unit) * 1e-9 - queries.offsets + queries.margins
+
+
 @dataclass(frozen=True)
 class Metric:
     """A distance, and how bounds on a cost bound it."""
@@ -82,5 +88,4 @@ class Metric:
 
     def key_limits(self, radius: float, bound: Any, queries: Any, unit: float) -> np.ndarray:
         """The largest key of a row within `radius`, for each encoded query."""
-        cost = self.cost_of(radius) * unit
-        return cost + abs(cost) * 1e-9 - queries.offsets + queries.margins
+        return cost_limits(self.cost_of(radius), queries, unit)

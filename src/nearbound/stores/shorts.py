@@ -1,7 +1,8 @@
 """Rows rounded to 16-bit integers as they pass, for searches too few to repay byte codes.
 
-A vector is centred, scaled to the length `_NORM` and rounded, which moves it by at most sqrt(dim) / 2. By
-Cauchy-Schwarz every sum of products then fits 32 bits, and as in `encoded.py`
+A vector is placed as in `product_frame.py`, but around the queries' own centre. It is then scaled to the length
+`_NORM` and rounded, which moves it by at most sqrt(dim) / 2. By Cauchy-Schwarz every sum of products fits 32 bits,
+and as in `encoded.py`
 
     cost ≈ bias[x] - scale[q] * scale[x] * (their integers, paired)
 
@@ -65,15 +66,16 @@ class Shorts(NamedTuple):
         )
 
 
-def _terms(square: Value, length: Value, dim: Value, geometry: Geometry) -> tuple[Value, list[Value]]:
-    """Which vectors are tame, and their terms. A wild one has no bound, so it always gets its true distance."""
+def _terms(square: Value, tame: Value, dim: Value, geometry: Geometry) -> list[Value]:
+    """The terms of placed vectors. A wild one has no bound, so it always gets its true distance."""
     floats = (dim.to(F32) / _LANES + 32) * (2 * _FLOAT32)  # the relative error of a square or a cost in float32
     moved = dim.to(F32).sqrt() * (0.505 / _NORM) + floats
-    size = length * 0 + 1 if geometry is Geometry.DIRECTIONS else length
-    bias = square * (0.5 if geometry is Geometry.OFFSETS else 0)
-    tame = (square < _WILD) & (square > (_TINY if geometry is Geometry.DIRECTIONS else -1))
-    terms = size * (1 / _NORM), size * (moved * (moved + 2)).sqrt(), bias * (1 - floats), bias * (2 * floats)
-    return tame, [tame.choose(term, np.inf if n == SLACK else 0) for n, term in enumerate(terms)]
+    length, blur = square.at_least(_TINY).sqrt(), moved * (moved + 2)
+    # Making a vector unit length moves it by `floats`, which no nearness to the centre makes smaller.
+    reach = length + 2 * floats / blur if geometry is Geometry.DIRECTIONS else length
+    bias = square * (0 if geometry is Geometry.PRODUCTS else 0.5)
+    terms = length * (1 / _NORM), reach * blur.sqrt(), bias * (1 - floats), bias * (2 * floats)
+    return [tame.choose(term, np.inf if n == SLACK else 0) for n, term in enumerate(terms)]
 
 
 @cache
@@ -87,9 +89,10 @@ def _rounding_address(dtype: np.dtype, geometry: Geometry) -> int:
     @emitted(types.int64)
     def emit(code: Code, arguments: list) -> Value:
         data, dim, picks, count, block, centre, words, terms = arguments
-        stretches, wild = code.scratch(F32, TALLEST), Variable(code.constant(0))
+        (shrinks, stretches), wild = (code.scratch(F32, TALLEST) for _ in range(2)), Variable(code.constant(0))
+        is_unit = geometry is Geometry.DIRECTIONS
 
-        def sweep(first: Value, fetched: range, use: Callable[[int, Value, Value], None]) -> None:
+        def sweep(first: Value, fetched: range, placed: bool, use: Callable[[int, Value, Value], None]) -> None:
             rows, upcoming = (
                 [data + picks[(start + n).at_most(count - 1)].to(I64) * dim * dtype.itemsize for n in numbers]
                 for start, numbers in ((first, range(_TOGETHER)), (first + block, fetched))
@@ -98,35 +101,44 @@ def _rounding_address(dtype: np.dtype, geometry: Geometry) -> int:
             def step(offset: Value, some: Value | None) -> None:
                 for row, line in itertools.product(upcoming, range(0, _LANES * dtype.itemsize, 64)):
                     (row + offset * dtype.itemsize + line).prefetch()
+                middle = (centre + offset).load(_LANES)
                 for n, row in enumerate(rows):
                     values = element.floats(row, offset, some, _LANES)
-                    if geometry is Geometry.OFFSETS:
-                        values -= (centre + offset).load(_LANES).to(values.element)
+                    if placed and is_unit:
+                        values = values.to(F32).times_plus(shrinks[first + n], -middle)
+                    elif placed and geometry is Geometry.OFFSETS:
+                        values -= middle.to(values.element)
                     use(n, offset, values.to(F32))
 
             each_vector(code, dim, step, _LANES)
 
-        def add_squares(n: int, _: Value, values: Value) -> None:
-            totals[n].value = values.times_plus(values, totals[n].value)
+        def squares(first: Value, fetched: range, placed: bool) -> Value:
+            def add(n: int, _: Value, values: Value) -> None:
+                totals[n].value = values.times_plus(values, totals[n].value)
+
+            totals = [Variable(code.constant(0, F32, _LANES)) for _ in range(_TOGETHER)]
+            sweep(first, fetched, placed, add)
+            return lane_totals([total.value for total in totals])
 
         def write(n: int, offset: Value, values: Value) -> None:
             place = words.view(I16) + (first + n) * (dim + (_LANES - 1) & -_LANES) + offset
             place.store((values * stretch[n]).nearest_bits().to(I16))
 
-        # All lengths come first, so that nothing waits for a square root.
+        # Each step runs over the whole block, so that nothing waits for a square root.
+        if is_unit:
+            with code.loop(0, block, _TOGETHER) as first:
+                square = squares(first, range(2), placed=False)
+                (shrinks + first).store(((square > _TINY) & (square < _WILD)).choose(1 / square.sqrt(), np.nan))
         with code.loop(0, block, _TOGETHER) as first:
-            totals = [Variable(code.constant(0, F32, _LANES)) for _ in range(_TOGETHER)]
-            sweep(first, range(_TOGETHER // 2), add_squares)
-            square = lane_totals([total.value for total in totals])
-            length, real = square.at_least(_TINY).sqrt(), code.counting(I32, _TOGETHER) < (count - first).to(I32)
-            (stretches + first).store(_NORM / length)
-            tame, own = _terms(square, length, dim, geometry)
-            for n, term in enumerate(own):
+            square = squares(first, range(2 * is_unit, _TOGETHER // 2), placed=True)
+            tame, real = square < _WILD, code.counting(I32, _TOGETHER) < (count - first).to(I32)
+            (stretches + first).store(_NORM / square.at_least(_TINY).sqrt())
+            for n, term in enumerate(_terms(square, tame, dim, geometry)):
                 (terms + first + n * TALLEST).store(real.choose(term, np.nan))
             wild.value += (real & tame.equals(0)).mask().apply("ctpop")
         with code.loop(0, block, _TOGETHER) as first:
             stretch = [stretches[first + n] for n in range(_TOGETHER)]
-            sweep(first, range(_TOGETHER // 2, _TOGETHER), write)
+            sweep(first, range(_TOGETHER // 2, _TOGETHER), True, write)
         return wild.value
 
     def round_block(a: Any, b: Any, c: Any, d: Any, e: Any, f: Any, g: Any, h: Any) -> int:

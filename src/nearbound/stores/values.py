@@ -67,6 +67,10 @@ class Values:
         return len(self.array)
 
     @property
+    def row_bytes(self) -> int:
+        return self.array.shape[1] * self.array.itemsize  # a lone row's stride can be anything
+
+    @property
     def is_short_bits(self) -> bool:
         """Whether a row would fill at most half of a vector."""
         return self.packed and self.array.shape[1] <= LANES // 2
