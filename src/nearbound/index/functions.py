@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nearbound.index.arrays import MAX_DIMENSIONS, as_rows, as_vectors, require_matrix, require_shape
+from nearbound.index.arrays import MAX_DIMENSIONS, as_rows, as_vectors, is_sparse, require_matrix, require_shape
 from nearbound.index.device import find_device, search_on_gpu
 from nearbound.index.neighbors import Neighbors, drop_own
 from nearbound.index.vectors import (
@@ -25,7 +25,6 @@ from nearbound.methods.tree.rent import SURE_DIMENSIONS, TreeOption
 from nearbound.metrics import find_metric
 from nearbound.metrics.base import Metric
 from nearbound.runtime.threads import thread_count
-from nearbound.stores.sparse import SparseValues
 from nearbound.stores.values import Values
 
 MAX_CELLS = 2**30  # of a `pairwise` matrix, which take 8 bytes each
@@ -41,10 +40,6 @@ def _codes_pay(queries: int, stored: Values, metric: Metric) -> bool:
         return queries >= _CODES_BEAT_THE_SIEVE_FROM and len(stored) * (stored.dim + 100) > 4e6
     is_large = queries >= 32 and len(stored) >= 512 and (queries - 24) * len(stored) * (stored.dim + 24) > 6e7
     return is_large and metric.geometry is not None
-
-
-def _is_sparse(*sides: Any) -> bool:
-    return any(isinstance(side, SparseValues) for side in sides)
 
 
 def _small(a: Any, b: Any, metric: Metric, threads: int | None, k: int = 0) -> Any:
@@ -88,11 +83,11 @@ def _sparse_method(queries: Any, matrix: Any, metric: Metric, k: int, threads: i
     from nearbound.index.sparse import SparseSearcher, sparse_method
     from nearbound.methods.inverted.plain import SparseScan
 
-    if not _is_sparse(matrix) and matrix.shape[1] <= (_FEW_ROWS if len(matrix) <= _FEW_ROWS else MAX_DIMENSIONS):
+    if not is_sparse(matrix) and matrix.shape[1] <= (_FEW_ROWS if len(matrix) <= _FEW_ROWS else MAX_DIMENSIONS):
         return _dense_method(queries, matrix, metric, k, threads)  # which writes out only a batch of queries at a time
     stored = as_sparse(matrix, "vectors", metric)
     wanted = as_queries(queries, stored, metric, threads)
-    if not _is_sparse(matrix):  # a few wide rows, as centres are
+    if not is_sparse(matrix):  # a few wide rows, as centres are
         return SparseScan(stored, metric, swapped=True), wanted
     method = sparse_method(stored, metric, "auto" if len(wanted) >= _LISTS_PAY_FROM else "plain")
     SparseSearcher(method).ready(threads)
@@ -101,7 +96,9 @@ def _sparse_method(queries: Any, matrix: Any, metric: Metric, k: int, threads: i
 
 def one_off_method(queries: Any, matrix: Any, metric: Metric, k: int, threads: int) -> tuple[Method, Values]:
     """The exact method that suits this one batch, and its checked queries. A k of 0 stands for a radius."""
-    return (_sparse_method if _is_sparse(queries, matrix) else _dense_method)(queries, matrix, metric, k, threads)
+    return (_sparse_method if is_sparse(queries) or is_sparse(matrix) else _dense_method)(
+        queries, matrix, metric, k, threads
+    )
 
 
 def _index(matrix: Any, metric: str, p: float | None, recall: float, threads: int | None) -> Any:
@@ -147,7 +144,7 @@ def search(
     if not (found := _small(given, matrix, measure, threads, k)):
         asked, threads = as_rows(given), thread_count(threads)
         batches.require_room(len(asked) * k)
-        if recall < 1 and approximating_pays(len(asked), len(matrix)) and not _is_sparse(given, matrix):
+        if recall < 1 and approximating_pays(len(asked), len(matrix)) and not (is_sparse(given) or is_sparse(matrix)):
             with one_job(len(asked), k):
                 index = _index(matrix, metric, p, recall, threads)
                 index.calibrate(asked)
@@ -185,12 +182,12 @@ def similar(
 def _measured(a: Any, b: Any, measure: Metric, threads: int, how: str) -> np.ndarray:
     """`how` names the scan's method: "pairs" or "matrix"."""
     require_width(a, b.shape[-1], ("The vectors in a", "those in b"))
-    if _is_sparse(a, b):
+    if is_sparse(a) or is_sparse(b):
         from nearbound.methods.inverted.plain import SparseScan
 
         queries = as_sparse(a, "a", measure)
         rows = queries if b is a else as_sparse(b, "b", measure)
-        return getattr(SparseScan(rows, measure, swapped=not _is_sparse(b)), how)(queries, threads)
+        return getattr(SparseScan(rows, measure, swapped=not is_sparse(b)), how)(queries, threads)
     require_shape(a.shape, "a")
     stored = borrowed(b, measure, packed=False if measure.name == "hamming" and a.dtype != bool else None)
     scan = PlainScan(stored, measure)

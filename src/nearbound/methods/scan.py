@@ -221,7 +221,7 @@ class Scan(Method):
 
     def is_hopeless(self) -> bool:
         """Whether the codes rule out too little for a few stored rows, as when most rows are copies of one."""
-        queries = self.values[:: -(-self.count // 8)]
+        queries = self.values[np.arange(0, self.count, -(-self.count // 8))]  # a strided view would compile apart
         collector, spans = Nearest.empty(len(queries), 1), self._spans[:8]
         scan = self.start(queries, collector)
         _scan_batch(scan, np.arange(len(queries), dtype=np.int32), spans, True, collector)

@@ -192,5 +192,5 @@ def aligned_zeros(shape: int | tuple[int, ...], dtype: Any) -> np.ndarray:
     """Zeros that start on a cache line, so that no vector load straddles two."""
     count = shape if isinstance(shape, int) else math.prod(shape)
     raw = np.zeros(count * np.dtype(dtype).itemsize + 64, np.uint8)
-    start = -ctypes.addressof(ctypes.c_char.from_buffer(raw)) % 64
+    start = -ctypes.addressof(ctypes.c_char.from_buffer(raw.data)) % 64
     return np.ndarray(shape, dtype, raw, start)
