@@ -145,6 +145,15 @@ def test_a_small_job_does_not_vouch_for_a_bad_row(bad):
         nearbound.search(rows[0], rows)
 
 
+def test_long_lists_of_floats_are_read_as_numpy_reads_them():
+    rows = np.random.default_rng(0).normal(size=(5, 20)).tolist()
+    rows[3][7] = 2
+    np.testing.assert_array_equal(nearbound.pairwise(rows), nearbound.pairwise(np.array(rows)))
+    for last, message in (([1.0] * 19, "Row 5 of a has 19 values"), ([None] * 20, "Row 5 of a has nan")):
+        with pytest.raises(ValueError, match=message):
+            nearbound.pairwise([*rows, last])
+
+
 def test_a_lone_row_without_a_stride_meets_many_queries():
     queries = np.random.default_rng(0).normal(size=(40_000, 70))
     expected = np.linalg.norm(queries - queries[7], axis=1)[:, None]

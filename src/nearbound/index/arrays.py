@@ -55,11 +55,11 @@ def _require_even(lengths: np.ndarray, name: str) -> None:
 
 def _packed_floats(rows: list) -> np.ndarray:
     """`struct` reads long lists of floats at over twice NumPy's speed."""
-    if rows and type(first := rows[0]) is list and len(first) >= 16 and type(first[0]) is float:
+    if set(map(type, rows)) == {list} and len(first := rows[0]) >= 16 and type(first[0]) is float:
         layout, array = struct.Struct(f"{len(first)}d"), np.empty((len(rows), len(first)))
         with contextlib.suppress(struct.error, TypeError):  # NumPy then says what is wrong, or copes
             for line, row in zip(array, rows, strict=True):
-                layout.pack_into(line, 0, *row)
+                layout.pack_into(line.data, 0, *row)
             return array
     return np.asarray(rows)
 

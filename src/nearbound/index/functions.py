@@ -173,7 +173,7 @@ def similar(
     matrix, k = require_matrix(as_vectors(vectors, "vectors"), "vectors"), whole_number(k, "k", 1)
     measure, _ = find_metric(metric, p), checked_recall(recall)
     if found := _small(matrix, matrix, measure, threads, min(k + 1, len(matrix))):
-        return Neighbors(*drop_own(*found, np.arange(len(matrix)), k), measure)
+        return Neighbors(*drop_own(found[0], found[1], np.arange(len(matrix)), k), measure)
     with one_job(len(matrix), k + 1):
         index = _index(matrix, metric, p, recall, threads)
     return index.similar(k=k)
