@@ -17,6 +17,13 @@ settings.register_profile("explore", settings.get_profile("seeded"), derandomize
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """One process takes each folder. Two would compile the same kernels side by side, and start Ray twice."""
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(item.path.parent.name))
+
+
 @pytest.fixture
 def python(tmp_path):
     """Run a script in a new process, and return the finished process. It must succeed."""

@@ -24,7 +24,7 @@ from nearbound.distributed.manifest import shard_path
 from nearbound.files.errors import BadFile
 from nearbound.server.app import create_app
 
-pytestmark = [pytest.mark.usefixtures("cluster"), pytest.mark.xdist_group("ray")]
+pytestmark = pytest.mark.usefixtures("cluster")
 
 RANDOM = np.random.default_rng(0)
 VECTORS = RANDOM.integers(-1, 2, (301, 4)).astype(np.float32)  # few values, so ties cross the shards
