@@ -306,6 +306,8 @@ class Snapshot:
 
     def view(self, where: Any, only: Any, exclude: Any) -> View:
         """An id in `only` or `exclude` that is not in the index is ignored."""
+        if where is None and only is None and exclude is None:
+            return self.everything
         parts = [(s.live, s.searcher) for s in self.segments] if where is None else self.matching(where)
         if only is None and exclude is None:
             return View([(first, searcher) for first, (_, searcher) in zip(self.firsts, parts, strict=False)])
