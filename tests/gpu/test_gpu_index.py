@@ -38,7 +38,7 @@ def test_an_index_on_the_gpu_answers_as_one_on_the_cpu(cuda, torch, device, ids)
 
 def test_what_it_cannot_do_is_refused(cuda):
     index = nearbound.Index(ROWS, device="cuda")
-    for call in (lambda: index.add(ROWS), lambda: index.within(ROWS, 1), lambda: pickle.dumps(index)):
+    for call in (lambda: index.add(ROWS), lambda: index.within(ROWS, 1), index.duplicates, lambda: pickle.dumps(index)):
         with pytest.raises(TypeError, match="leave device out"):
             call()
     with pytest.raises(ValueError, match="only on the CPU"):

@@ -68,7 +68,7 @@ def _on_disk(state: Snapshot, parts: list[Any], threads: int) -> Segment | None:
     from nearbound.streaming import refitting
 
     count = sum(part.count if isinstance(part, Segment) else len(part[1]) for part in parts)
-    if refitting.fits_in_memory(state, count, head.values.array.strides[0]):
+    if refitting.fits_in_memory(state, count, head.values.row_bytes):
         return None
     return refitting.refitted(state, [p if isinstance(p, Segment) else _unbuilt(state, [p]) for p in parts], threads)
 
@@ -243,19 +243,15 @@ def removed(state: Snapshot, ids: Any, where: Any, threads: int) -> Snapshot:
     """Given both ids and a filter, a row goes only if it meets both."""
     if ids is None and where is None:
         raise ValueError("remove needs ids or where=. To remove everything, pass index.ids.")
-    rows = None if ids is None else state.require(ids)
+    rows: Any = None if ids is None else state.require(ids)
     if where is not None:
-        from nearbound.index.filters import filter_key
-
-        if isinstance(key := filter_key(where), tuple) and not all(key):
+        if isinstance(key := state.filter_key(where), tuple) and not all(key):
             raise ValueError(
                 "The filter, or one of its alternatives, is empty and would remove every row. "
                 "To do that, pass index.ids."
             )
-        masks = (mask for mask, _ in state.matching(where, key))
-        matching = np.flatnonzero(np.concatenate([np.zeros(0, bool), *masks]))
-        rows = matching if rows is None else np.intersect1d(rows, matching)
-    assert rows is not None
+        matching = state.matching(where, key)  # hiding a removed row again does no harm
+        rows = np.flatnonzero(matching) if rows is None else rows[matching[rows]]
     return without(state, rows, threads)
 
 

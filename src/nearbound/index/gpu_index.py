@@ -9,7 +9,7 @@ import torch
 
 from nearbound.index import device as devices
 from nearbound.index.changes import new_ids
-from nearbound.index.ids import IntegerIds, as_ids, ids_of, is_one_id
+from nearbound.index.ids import IntegerIds, ids_of, is_one_id
 from nearbound.index.index import Index
 from nearbound.index.neighbors import Items, Neighbors, drop_own
 from nearbound.index.segment import Segment
@@ -50,19 +50,8 @@ class GpuIndex(Index):
         self._open(state, self._threads)
 
     def _allowed(self, where: Any, only: Any, exclude: Any) -> np.ndarray | None:
-        state = self._state
-        if not state.segments or (where is None and only is None and exclude is None):
-            return None
-        allowed = np.ones(len(self), bool)
-        if where is not None:
-            from nearbound.index.filters import filter_key
-
-            allowed &= state.segments[0].matching(where, filter_key(where))
-        for name, given in (("only", only), ("exclude", exclude)):
-            if given is not None:
-                rows = state.find(as_ids(given.cpu() if devices.is_cuda(given) else given, name), name)
-                allowed &= np.isin(np.arange(len(self)), rows, invert=name == "exclude")
-        return allowed
+        only, exclude = (ids.cpu() if devices.is_cuda(ids) else ids for ids in (only, exclude))
+        return self._state.allowed(where, only, exclude) if len(self) else None
 
     @cached_property
     def _device_ids(self) -> torch.Tensor:
@@ -126,4 +115,5 @@ class GpuIndex(Index):
     def _refuse(self, *arguments: Any, **options: Any) -> NoReturn:
         raise TypeError("An index on a GPU offers search, similar and get. For anything else, leave device out.")
 
-    within = measure_recall = calibrate = add = upsert = remove = compact = save = _stored = _refuse
+    within = duplicates = measure_recall = calibrate = plot_cells = _refuse
+    add = upsert = remove = compact = save = _stored = _refuse

@@ -275,21 +275,22 @@ class Snapshot:
             raise missing_ids(ids[rows < 0])
         return rows
 
-    def matching(self, where: Any, key: Any = None) -> list[tuple[np.ndarray, Any]]:
-        """Each segment's mask and searcher for a filter. Reading one can use up an iterator, so pass on its `key`."""
-        filters = _filters()
-        key = filters.filter_key(where) if key is None else key
+    def filter_key(self, where: Any) -> Any:
+        """Reading a filter can use up an iterator, so this is done once."""
+        key = _filters().filter_key(where)
         if not self.segments and self.has_metadata:
-            filters.matches(self.blank_metadata(), 0, where, key)  # a wrong column is an error here too
-        return [segment.filtered(where, key) for segment in self.segments]
+            _filters().matches(self.blank_metadata(), 0, where, key)  # a wrong column is an error here too
+        return key
+
+    def matching(self, where: Any, key: Any) -> np.ndarray:
+        """A new mask of the rows that match, removed ones too."""
+        return np.concatenate([np.zeros(0, bool), *(segment.matching(where, key) for segment in self.segments)])
 
     def allowed(self, where: Any, only: Any, exclude: Any) -> np.ndarray | None:
         """The rows that `view` shows, as a mask, or None without any filter. Removed rows may be among them."""
         if where is None and only is None and exclude is None:
             return None
-        mask = np.ones(self.firsts[-1], bool)
-        for first, (matches, _) in zip(self.firsts, () if where is None else self.matching(where), strict=False):
-            mask[first : first + len(matches)] = matches
+        mask = np.ones(self.firsts[-1], bool) if where is None else self.matching(where, self.filter_key(where))
         if only is not None:
             mask &= np.bincount(self._distinct_rows(only, "only"), minlength=len(mask)) > 0
         if exclude is not None:
@@ -308,7 +309,8 @@ class Snapshot:
         """An id in `only` or `exclude` that is not in the index is ignored."""
         if where is None and only is None and exclude is None:
             return self.everything
-        parts = [(s.live, s.searcher) for s in self.segments] if where is None else self.matching(where)
+        key = None if where is None else self.filter_key(where)
+        parts = [(s.live, s.searcher) if where is None else s.filtered(where, key) for s in self.segments]
         if only is None and exclude is None:
             return View([(first, searcher) for first, (_, searcher) in zip(self.firsts, parts, strict=False)])
         listed = self._distinct_rows(exclude, "exclude") if only is None else self._distinct_rows(only, "only")

@@ -59,7 +59,7 @@ class Truths:
         """Rows with one of the `held` fingerprints are left out, since they are the queries or their copies."""
         self._queries, self._held, self._metric = queries, np.sort(held), metric
         self._found: dict[int, tuple[slice, np.ndarray, np.ndarray]] = {}
-        room, start = budget.rows(0.2, queries.array.strides[0] + 2 * queries.dim + 100), 0
+        room, start = budget.rows(0.2, queries.row_bytes + 2 * queries.dim + 100), 0
         for k in sorted((k for k in CALIBRATED if k <= max(10, count // 16)), reverse=True):
             stop = min(CALIBRATED[k], len(queries), start + room // k)
             if stop >= _FEWEST_QUERIES:

@@ -56,7 +56,7 @@ class ValueWriter:
         metric, dtype, self._blank = self._settings.metric, self._settings.dtype, blank
         array = owned(matrix, metric, dtype, blank.packed, self._threads, first).array
         if self._region is None:
-            require_room(array.strides[0], 0)
+            require_room(array.shape[1] * array.itemsize, 0)
             self._region = self._draft.reserve((self._count, array.shape[1]), array.dtype)
         with np.errstate(all="ignore"):
             fits = np.can_cast(array.dtype, kept := self._region.dtype) or (array.astype(kept) == array).all()
