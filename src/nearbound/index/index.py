@@ -268,9 +268,9 @@ class Index(Saved):
     def _store(self, vectors: ArrayLike, ids: Any, metadata: Any, replacing: bool) -> np.ndarray:
         if type(vectors) is not np.ndarray:
             vectors = as_vectors(vectors, "vectors")
-        stored: Any = self._upkeep.note(Journal.store, vectors, ids, metadata, replacing)
-        if stored is not None:
-            return stored
+        if (noted := self._upkeep.note(Journal.store, vectors, ids, metadata, replacing)) is not None:
+            return noted
+        stored = np.empty(0, np.int64)
 
         def change(state: Snapshot, threads: int) -> Snapshot:
             nonlocal stored
