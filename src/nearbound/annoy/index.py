@@ -106,6 +106,7 @@ class AnnoyIndex:
         """`room` is how many of the nodes `add_item` may write to unchecked."""
         self._nodes, self._room, self._words = nodes, room, nodes.reshape(-1).data
         self._bytes = nodes.reshape(-1).view(np.uint8).data
+        self._floats = nodes.view(np.float32)[:, self._format.vector :]
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("cannot pickle an AnnoyIndex. Save it and load the file, or pickle to_index().")
@@ -274,9 +275,11 @@ class AnnoyIndex:
         return forest.nearest(data, n, search_k, include_distances)
 
     def get_item_vector(self, i: int, /) -> list[float]:
+        if type(i) is not int or not 0 <= i < self._count:
+            i = as_id(i, self._count)
         if self._format.metric != "hamming":
-            return np.frombuffer(self._vector(i), np.float32).tolist()
-        return self._format.values(self._nodes[as_id(i, self._count)]).astype(float).tolist()
+            return self._floats[i].tolist()
+        return self._format.values(self._nodes[i]).astype(float).tolist()
 
     def get_distance(self, i: int, j: int, /) -> float:
         one, other = self._vector(i), self._vector(j)
