@@ -232,3 +232,13 @@ def test_the_rows_that_calibration_held_out_are_found_as_often_as_the_others():
     found = (wanted[:, :, None] == index.search(queries).ids[:, None]).any(axis=2)
     held = np.isin(wanted, index._state.segments[0].whole.planner.spare_rows)
     assert found[held].mean() > found[~held].mean() - 0.03 and found.mean() > 0.95 - SHORTFALL
+
+
+def test_a_batch_does_without_codes_that_are_too_coarse_for_far_clusters():
+    random = np.random.default_rng(0)
+    both = embeddings(20_300, 32) + 100 * random.normal(size=(80, 32))[random.integers(0, 80, 20_300)]
+    queries, rows = both[:300], both[300:]
+    index = nearbound.Index(rows, "euclidean", recall=0.95)
+    planner = index._state.segments[0].whole.planner
+    assert [planner.choose(10, 0.95, count).exact.name for count in (1, 300)] == ["scan", "plain"]
+    check_recall(index, queries, Truth(queries, rows, "euclidean"), 10, 0.95)

@@ -89,6 +89,8 @@ def measure_curve(
         found[pending], work = attempt(method.at(effort, work), queries[pending], truth[pending], threads)
         margin = _STANDARD_ERRORS * math.sqrt((found.var() + 1 / count) / count)
         points.append((effort, max(found.mean() - margin, 0), *work))
+        # Where even the least effort is dear, the codes are too coarse, and so the exact scan is dearer than it counts.
+        most_work = max(most_work, 1.5 * points[0][2])
         if found.mean() >= min(_ENOUGH, 1 - 1 / count) or points[-1][1] >= goal or work.arithmetic > most_work:
             break
         if goal < 1 and 1 - found.mean() > _FAR * (1 - goal):

@@ -26,6 +26,7 @@ from nearbound.stores.encoded import EncodingSpace, encode, encode_rows
 from nearbound.stores.product_frame import ProductFrame
 from nearbound.stores.values import Values, is_ordinary
 
+_UNCODED_PAYS_FROM = 32  # queries
 _UNCACHED = 2**28  # bytes
 _MOST_MARKS = 2**28  # pairs of a query and a list in one batch, which keeps routing to a fraction of a second
 
@@ -96,6 +97,15 @@ class Partitions(Method):
     def at(self, effort: float, work: Work) -> "Partitions":
         return replace(self, effort=effort, work=work)
 
+    def for_batch(self, queries: int) -> "Partitions":
+        """Where far clusters leave the codes too coarse to rule out much, a batch does better without them."""
+        if isinstance(self.exact, PlainScan) or queries < _UNCODED_PAYS_FROM:
+            return self
+        probed = max(self.work.traffic / (self.exact.values.dim + 24) - len(self.lists.sizes) / 3, 0)  # see `_work`
+        uncoded = Partitions(self.exact.plain, self.lists, self.effort)
+        uncoded = uncoded.at(self.effort, uncoded._work(probed))
+        return uncoded if 1.5 * uncoded.time_for(queries) < self.time_for(queries) else self
+
     def only(self, allowed: np.ndarray) -> "Partitions":
         exact = self.exact.only(allowed)
         return replace(self, exact=exact, lists=getattr(exact, "lists", None) or self.lists.only(allowed))
@@ -138,22 +148,30 @@ class Partitions(Method):
             _probe_codes(scan, routes, starts[: last + 1], first, most or int(starts[-1]), finish, collector)
         return probed
 
+    def _work(self, probed: float, k: int = 1, measured: float = 0) -> Work:
+        """Of a query whose lists hold `probed` rows, of which the codes leave so many to be `measured`."""
+        values, metric, lists = self.exact.values, self.exact.metric, len(self.lists.sizes)
+        dim, speed = values.dim + 24, instructions.active().speed
+        routing = lists * (dim / speed + 0.3) + dim
+        if isinstance(self.exact, PlainScan):
+            return Work(
+                routing + probed * pair_work(values, metric), probed * max(values.row_bytes, 64) + lists * dim / 3
+            )
+        scoring = probed * (dim + 32) / speed + 12 * k * (1 + math.log(1 + probed / k))
+        return Work(routing + scoring + rerank_work(values, metric, measured), (probed + lists / 3) * dim)
+
     def collect(self, queries: Values, collector: Any, part: int = 0, parts: int = 1) -> Work:
-        exact, lists, dim, speed = self.exact, self.lists, queries.dim + 24, instructions.active().speed
-        routing = len(lists.sizes) * (dim / speed + 0.3) + dim
+        exact, count = self.exact, len(queries)
         if isinstance(exact, PlainScan):
-            starts, rows = lists.packed
+            starts, rows = self.lists.packed
             routes = self._routes(None, queries, collector.k)
-            measure, probed = exact.measure(queries)[0], _route(routes) / len(queries)
-            for first, last in self._pieces(probed * len(queries)):
+            measure, probed = exact.measure(queries)[0], _route(routes)
+            for first, last in self._pieces(probed):
                 _probe_values(measure, routes, starts[: last + 1], first, rows, collector)
-            scoring = probed * pair_work(exact.values, exact.metric)
-            return Work(routing + scoring, probed * max(exact.values.array.strides[0], 64) + len(lists.sizes) * dim / 3)
+            return self._work(probed / count)
         scan, routes = self.start(exact, queries, collector)
-        probed = self.probe(scan, routes, self.trust(exact), collector) / len(queries)
-        offers = 12 * collector.k * (1 + math.log(1 + probed / collector.k))
-        measuring = rerank_work(exact.values, exact.metric, scan.shortlist.measured[0] / len(queries))
-        return Work(routing + probed * (dim + 32) / speed + offers + measuring, (probed + len(lists.sizes) / 3) * dim)
+        probed = self.probe(scan, routes, self.trust(exact), collector)
+        return self._work(probed / count, collector.k, scan.shortlist.measured[0] / count)
 
     def prepare_one(self, query: Values, collector: Nearest, part: int, parts: int) -> Callable[[], int] | None:
         if isinstance(self.exact, PlainScan):

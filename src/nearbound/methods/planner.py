@@ -70,13 +70,14 @@ class Planner:
         return [method.name for method in self.approximate or [self.exact]]
 
     def choose(self, k: int, recall: float, queries: int) -> Method:
-        options: list[Method] = []
+        options: list[Any] = []
         for method in reversed(self.approximate if recall < 1 else ()):
             reading = read_curves(self.curves.get(method.name, {}), k, 1 - (1 - recall) / self.caution)
             if reading:
                 options.append(method.at(*reading))
         if options and self.forced:
             return options[0]
+        options = [method.for_batch(queries) if method.name == "partitions" else method for method in options]
         return min([*options, self.exact], key=lambda method: method.time_for(max(queries, 1)))
 
     def can_extend(self, count: int, changed: int) -> bool:
