@@ -93,6 +93,17 @@ def test_helpers_may_run_wherever_their_caller_may():
     assert masks == [os.sched_getaffinity(0)] * 3
 
 
+@pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="needs affinity masks")
+def test_a_helper_in_its_callers_own_thread_changes_no_mask(monkeypatch):
+    """As a greenlet is."""
+    changes = []
+    monkeypatch.setattr(threads, "_idle", [])
+    monkeypatch.setattr(threading, "get_native_id", lambda: 7)
+    monkeypatch.setattr(threading.Thread, "native_id", 7)
+    monkeypatch.setattr(os, "sched_setaffinity", lambda *given: changes.append(given))
+    assert threads.run_jobs(abs, 3, 3) == [0, 1, 2] and not changes
+
+
 @pytest.mark.parametrize("method", ["plain", "scan", "partitions", "graph"])
 def test_many_threads_search_one_index(method):
     rows, queries = sample("noise", 3000, 24, queries=2000)

@@ -31,6 +31,8 @@ def _is_ordinary(matrix: np.ndarray, metric: Metric) -> bool:
 def require_valid(matrix: np.ndarray, name: str, metric: Metric, first_row: int = 0) -> None:
     if matrix.dtype.kind != "f":
         return
+    if matrix.dtype == np.float32 and math.isfinite(np.einsum("ij->", matrix)):  # the quickest pass that NumPy has
+        return
     if matrix.dtype != np.float64:
         bad = ~np.isfinite(matrix).all(axis=1) if not np.isfinite(matrix).all() else np.empty(0, bool)
     elif _is_ordinary(matrix, metric):

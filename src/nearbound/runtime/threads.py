@@ -34,13 +34,15 @@ class _Helper:
 
     def __init__(self) -> None:
         self._tasks: SimpleQueue = SimpleQueue()
-        self._thread = threading.Thread(target=self._serve, name="nearbound", daemon=True)
-        self._thread.start()
+        thread = threading.Thread(target=self._serve, name="nearbound", daemon=True)
+        thread.start()
+        # Under gevent it is a greenlet in the caller's own thread, whose CPUs must stay as they are.
+        self._id = thread.native_id if thread.native_id != threading.get_native_id() else None
 
     def _allow(self, cpus: set[int]) -> None:
-        if cpus:
+        if cpus and self._id:
             with contextlib.suppress(OSError):
-                os.sched_setaffinity(self._thread.native_id or 0, cpus)
+                os.sched_setaffinity(self._id, cpus)
 
     def _serve(self) -> None:
         while True:
@@ -51,7 +53,7 @@ class _Helper:
 
     def give(self, task: Callable[[], None]) -> None:
         cpus: set[int] = set()
-        if _current_cpu:
+        if self._id and _current_cpu:
             cpus = os.sched_getaffinity(0)
             self._allow(cpus - {_current_cpu()})
         self._tasks.put((task, cpus))
