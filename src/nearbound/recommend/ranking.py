@@ -20,7 +20,7 @@ from nearbound.recommend.interactions import Lists
 from nearbound.recommend.kernels.unseen import keep_unhidden, mark_hidden, scan_unhidden
 from nearbound.runtime.jit import frozen
 from nearbound.runtime.progress import reporting
-from nearbound.runtime.threads import run_slices
+from nearbound.runtime.threads import run_slices, thread_count
 from nearbound.stores.values import Values
 
 _MASKS_AT_ONCE = 2**20
@@ -51,7 +51,7 @@ class Alike:
     def _vectors(self) -> np.ndarray:
         return self._state.segments[0].values[:].array
 
-    def similar(self, rows: np.ndarray | int, k: int, allowed: Allowed, threads: int) -> Neighbors:
+    def similar(self, rows: np.ndarray | int, k: int, allowed: Allowed, threads: int | None) -> Neighbors:
         state, k, searcher = self._state, whole_number(k, "k", 1), self._searcher
         if not allowed.is_all():
             allowed = Allowed(*(list(given) if isinstance(given, Iterator) else given for given in allowed))
@@ -65,7 +65,9 @@ class Alike:
         own, line = (np.array([rows]), 0) if alone else (rows, slice(None))
         if not is_enough or self._preferred is None:
             return self._index.similar(state.ids_at(own)[line], k, *allowed)
-        nearest, distances = drop_own(*searcher.nearest(state.values_at(own), k + 1, 1.0, threads), own, k)
+        nearest, distances = drop_own(
+            *searcher.nearest(state.values_at(own), k + 1, 1.0, thread_count(threads)), own, k
+        )
         return state.neighbors(nearest[line], distances[line])
 
 

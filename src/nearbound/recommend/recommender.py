@@ -110,7 +110,7 @@ class Recommender(Saved):
         model = self._model
         find = model.row_of if is_one_id(item) else model.require
         rows = np.arange(len(model.items)) if item is None else find("item", item)
-        return model.alike.similar(rows, k, Allowed(where, only, exclude), thread_count(self._threads))
+        return model.alike.similar(rows, k, Allowed(where, only, exclude), self._threads)
 
     def recommend(
         self,
