@@ -69,7 +69,6 @@ def test_labels_are_exactly_nearest_on_awkward_data(through, shape):
         assert_labels_are_nearest(KMeans(36, metric, max_iter=4).fit(through(way, rows)), rows)
 
 
-@pytest.mark.every_path
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 @pytest.mark.parametrize("shape", SHAPES)

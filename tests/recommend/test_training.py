@@ -9,7 +9,8 @@ from logs import clubs, skewed
 from numpy.testing import assert_allclose, assert_array_equal
 
 from nearbound import Recommender
-from nearbound.recommend import als, hold_out, item2vec
+from nearbound.recommend import als, hold_out, item2vec, popularity
+from nearbound.recommend.interactions import Lists
 from nearbound.recommend.kernels import skipgram
 from nearbound.recommend.kernels.factors import padded, parts_of
 
@@ -140,3 +141,19 @@ def test_it_beats_most_popular_on_movielens(method):
     model = Recommender(method).fit(*(column[~held] for column in log))
     found = model.evaluate(*(column[held] for column in log[:3]))
     assert found.ndcg > 1.25 * found.popular_ndcg and found.recall > 1.25 * found.popular_recall
+
+
+def test_the_trial_ranks_held_out_likes_as_a_full_sort_does():
+    random, weights = np.random.default_rng(0), (0.0, 0.5, 2.0**20)
+    tastes, items = (random.integers(-2, 3, (count, 4)).astype(np.float32) for count in (30, 1500))  # exact, with ties
+    logs, draws = random.integers(0, 3, 1500).astype(float), random.random((30, 1500))
+
+    def lists(mask):
+        starts, rows = np.append(0, mask.sum(axis=1).cumsum()), mask.nonzero()[1].astype(np.int32)
+        return Lists(starts, rows, np.ones(len(rows), np.float32), 1500)
+
+    ranks = popularity._ranks(tastes, items, logs, weights, lists(draws < 0.3), lists(draws > 0.7), 2)
+    for weight, found in zip(weights, ranks.T, strict=True):
+        costs = np.where(draws < 0.3, np.inf, -(tastes @ items.T + weight * logs))
+        true = costs.argsort(kind="stable").argsort()[draws > 0.7]
+        assert_array_equal(found.clip(max=20), true.clip(max=20))

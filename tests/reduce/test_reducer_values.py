@@ -319,3 +319,11 @@ def test_a_coreset_keeps_a_small_far_group_and_the_cost(layout):
         assert coreset.weights_ @ costs[coreset.rows_] == pytest.approx(costs.sum(), rel=0.01)
         assert coreset.weights_.sum() == pytest.approx(3000, rel=0.02)
     assert_allclose(reduce.Coreset(1.0).fit(layout(rows)).weights_, np.ones(3000))
+
+
+def test_tokens_in_lists_and_in_other_collections_hash_alike():
+    lists = [["a", "b"], [], ["c" * 40, "é"]] * 3000
+    hasher, mixed = reduce.MinHash(8), [*lists[:-1], tuple(lists[-1])]
+    assert_array_equal(hasher.fit_transform(lists), hasher.transform(mixed))
+    with pytest.raises(TypeError, match="must be a list of sets"):
+        hasher.transform([*lists, ["a", None]])

@@ -143,3 +143,14 @@ def test_values_of_any_size_match_the_plain_scan(seed, metric, orders):
     k = int(random.integers(1, 200) ** random.random())
     found = nearbound.Index(stored, metric).search(queries, k)
     oracle.assert_identical(found, nearbound.Index(stored, metric, method="plain").search(queries, k))
+
+
+@pytest.mark.parametrize("stretch", [1, 1000])
+def test_lists_that_several_threads_deal_give_the_true_products(stretch):
+    random = np.random.default_rng(0)
+    dense = random.integers(-3, 4, (9000, 600)) * (random.random((9000, 600)) < np.geomspace(0.3, 0.01, 600))
+    narrow = sparse.csr_array(dense.astype(np.float32))
+    matrix = sparse.csr_array((narrow.data, narrow.indices * stretch, narrow.indptr), (9000, 600 * stretch))
+    true = np.argsort(-(narrow[:70] @ narrow.T).toarray(), kind="stable")[:, :5]
+    for threads in (1, 4):
+        assert (nearbound.search(matrix[:70], matrix, 5, "dot", threads=threads).ids == true).all()

@@ -58,16 +58,15 @@ class Alike:
             searcher = self._preferred is not None and restricted(
                 self._whole, state.allowed(*allowed) & self._preferred
             )
-        alone, is_enough = isinstance(rows, int), searcher and searcher.count > k
-        if alone and is_enough and (found := searcher.one(self._vectors[rows], k + 1, 1.0, threads)):
+        is_enough = searcher and searcher.count > k
+        if is_enough and isinstance(rows, int) and (found := searcher.one(self._vectors[rows], k + 1, 1.0, threads)):
             others = slice(1, None) if found[0][0] == rows else np.flatnonzero(found[0] != rows)[:k]
             return state.neighbors(found[0][others], found[1][others])
-        own, line = (np.array([rows]), 0) if alone else (rows, slice(None))
+        own, line = (np.array([rows]), 0) if isinstance(rows, int) else (rows, slice(None))
         if not is_enough or self._preferred is None:
             return self._index.similar(state.ids_at(own)[line], k, *allowed)
-        nearest, distances = drop_own(
-            *searcher.nearest(state.values_at(own), k + 1, 1.0, thread_count(threads)), own, k
-        )
+        nearest, distances = searcher.nearest(state.values_at(own), k + 1, 1.0, thread_count(threads))
+        nearest, distances = drop_own(nearest, distances, own, k)
         return state.neighbors(nearest[line], distances[line])
 
 
