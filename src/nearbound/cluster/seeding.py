@@ -12,15 +12,15 @@ from nearbound.runtime.jit import kernel
 from nearbound.runtime.lanes import F64, Code, Pointer, Value, Variable, emitted
 from nearbound.runtime.progress import report
 
-_POOL, _SMALLEST_POOL = 4096, 1024  # rows
-_POOL_FOR_A_CENTRE, _POOL_FOR_A_FEW = 4, 128  # rows for each centre: the least, and enough where centres are few
+_SMALLEST_POOL, _POOL_FOR_A_CENTRE = 4096, 4
 _STALE = 4  # a pool is drawn again once its total cost has fallen this many times
 _COSTS_AT_ONCE = 2**20
 
 
-def _draw(chances: np.ndarray, count: int, random: np.random.RandomState) -> np.ndarray:
+def _draw(chances: np.ndarray, marks: np.ndarray) -> np.ndarray:
+    """A row for each mark from 0 to 1."""
     ends = chances.cumsum()
-    return ends.searchsorted(random.random_sample(count) * math.nextafter(ends[-1], 0), side="right")
+    return ends.searchsorted(marks * math.nextafter(ends[-1], 0), side="right")
 
 
 def _trials(k: int) -> int:
@@ -72,7 +72,7 @@ def _extend(
         # One call measures the candidates for many steps. Each is then kept with the share of its cost that remains,
         # which gives it the chance that a fresh draw would.
         steps = min(k - have, 1 + have // 2, 1 + _COSTS_AT_ONCE // trials // pool.count)
-        drawn = _draw(weights * costs, steps * trials, random)
+        drawn = _draw(weights * costs, random.random_sample(steps * trials))
         needed, options = costs[drawn] * random.random_sample(len(drawn)), pool.costs_from(drawn, costs)
         count, total = _pick_best(drawn, needed, options, weights, costs, trials, enough, picks[have:])
         report("Choosing first centres", have := have + count, k)
@@ -90,21 +90,21 @@ def _repeated(picks: np.ndarray, k: int) -> np.ndarray:
 
 def spread_rows(rows: Rows, weights: np.ndarray, k: int, random: np.random.RandomState) -> np.ndarray:
     """k row numbers, which repeat only if fewer rows are distinct."""
-    size, costs_each = max(_POOL, _POOL_FOR_A_CENTRE * k), k * _trials(k)
+    size, costs_each = max(_SMALLEST_POOL, _POOL_FOR_A_CENTRE * k), k * _trials(k)
     if rows.count <= 2 * size:
         # In an order that follows their values, shuffled rows, and copies in place of weights, get the same centres.
         order = np.argsort(rows.products(np.sin(np.arange(1.0, rows.dim + 1) ** 2)), kind="stable")
         rows, weights = rows.subset(order, costs_each), weights[order]
-        first = _draw(weights, 1, random)
+        first = _draw(weights, random.random_sample(1))
         costs = np.where(weights > 0, rows.costs_from(first, np.full(rows.count, np.inf))[0], 0)
         return _repeated(order[np.concatenate([first, _extend(rows, weights, costs, 1, k, 0, random)])], k)
     # A pool drawn by cost, and weighted against that, stands for all rows. It misses no far group, however small.
-    picks, measured, size = _draw(weights, 1, random), 0, min(size, max(_SMALLEST_POOL, _POOL_FOR_A_FEW * k))
+    picks, measured = _draw(weights, random.random_sample(1)), 0
     costs, guide = np.full(rows.count, np.inf), np.where(weights > 0, rows.rough_costs(picks[0]), 0)
     while (chances := weights * guide).any():
-        drawn, times = np.unique(_draw(chances, size, random), return_counts=True)
+        drawn, times = np.unique(_draw(chances, np.sort(random.random_sample(size))), return_counts=True)
         pool, shares = rows.subset(drawn, costs_each), times * (guide[drawn].min() / guide[drawn])
-        own = costs[drawn] if measured else pool.nearest(rows.take(picks))[1].copy()
+        own = costs[drawn] if measured else pool.nearest(rows.take(picks))[1]
         picks = np.append(picks, drawn[_extend(pool, shares, own, len(picks), k, 1 / _STALE, random)])
         if len(picks) in (k, measured):
             break
