@@ -18,7 +18,7 @@ from numba import types
 from nearbound.methods.kmeans import cheapest
 from nearbound.methods.plain import FETCHED_AHEAD, offer_measured
 from nearbound.methods.routing import contrast, reach
-from nearbound.runtime.instructions import GROUP
+from nearbound.runtime.instructions import GROUP, has_wide_registers
 from nearbound.runtime.jit import inner
 from nearbound.runtime.lanes import (
     F32,
@@ -141,14 +141,21 @@ def _waiting(code: Code, nodes: Pointer, start: Value) -> Value:
 @emitted(types.int64)
 def _gather(code: Code, walk: Any, lane: Value, mark: Value, node: Value, degree: Value, count: Value) -> Value:
     """Append those of a node's first edges, a multiple of 8, that this walk has not met. Returns the new count."""
-    edges, seen, total = walk.links.edges.row(node), walk.seen.row(lane), Variable(count)
+    edges, seen, fresh, total = walk.links.edges.row(node), walk.seen.row(lane), walk.fresh.row(lane), Variable(count)
+    stamp = mark.to(I8).to(I32)
     with code.loop(0, degree, 8) as at:
         marks = [seen + edges[at + n].to(I64, signed=False) for n in range(8)]
-        new = code.vector([place.load().to(I32) for place in marks]).differs(mark.to(I8).to(I32))
+        olds = [place.load().to(I32) for place in marks]
         for place in marks:
             place.store(mark.to(I8))
-        (walk.fresh.row(lane) + total.value).store((edges + at).load(8).compress(new))
-        total.value += new.mask().apply("ctpop")
+        if has_wide_registers():
+            new = code.vector(olds).differs(stamp)
+            (fresh + total.value).store((edges + at).load(8).compress(new))
+            total.value += new.mask().apply("ctpop")
+        else:
+            for n, old in enumerate(olds):
+                fresh[total.value] = edges[at + n]
+                total.value += old.differs(stamp).to(I64)
     return total.value
 
 
