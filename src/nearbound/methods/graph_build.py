@@ -164,7 +164,7 @@ def _link_back(edges: Any, width: int, ways_in: Any, picks: Any, enough: int, in
                 if own[place] == other:
                     spare = place
                     break
-                if place >= _KEPT and ways_in[own[place]] > most:
+                if place >= _KEPT and most < len(edges) and ways_in[own[place]] > most:
                     spare, most = place, ways_in[own[place]]
             if spare >= 0:
                 ways_in[own[spare]] -= own[spare] != other
@@ -172,24 +172,36 @@ def _link_back(edges: Any, width: int, ways_in: Any, picks: Any, enough: int, in
                 ways_in[node] += 1
 
 
-def _count_ways_in(edges: np.ndarray, counted: np.ndarray) -> np.ndarray:
-    """How many edges of the `counted` nodes lead to each node."""
-    ways_in = np.zeros(len(edges), np.int32)
-    for part in np.array_split(np.flatnonzero(counted), len(edges) // 2**18 + 1):
-        some = edges[part]
-        ways_in += np.bincount(some[some != part[:, None]], minlength=len(edges))
-    return ways_in
+@kernel
+def _count_ways_in(edges: Any, counted: Any, ways_in: Any) -> None:
+    for node in range(len(edges)):
+        for n in range(DEGREE * counted[node]):
+            ways_in[edges[node, n]] += edges[node, n] != node
 
 
-def _adopt_orphans(edges: np.ndarray, width: int, ways_in: np.ndarray, among: np.ndarray | bool, rounds: int) -> None:
-    """Where a few rows are everyone's neighbours, as in a dense clump, pruning leaves others with no way in.
+def _link_in(edges: np.ndarray, settled: np.ndarray, most: int, fresh: np.ndarray | None) -> None:
+    """Give ways in to the nodes that are `fresh` among old ones, or else not `settled`, and to any that have few.
 
-    The poorest choose first, since all of them ask the same few neighbours.
+    Where a few rows are everyone's neighbours, as in a dense clump, pruning leaves others with no way in at all.
     """
-    for enough in (1, 3, 8, _FEW_WAYS)[:rounds]:
-        needy = np.flatnonzero(among & (ways_in < enough))
-        for start in range(0, len(needy), 16 * _NODES_IN_A_JOB):
-            _link_back(edges, width, ways_in, needy[start : start + 16 * _NODES_IN_A_JOB], enough, 0)
+    ways_in = np.zeros(len(edges), np.int32)
+
+    def link(picks: np.ndarray, width: int, enough: int = len(edges), insisting: int = 0) -> None:
+        for start in range(0, len(picks), step := 8 * _NODES_IN_A_JOB):
+            _link_back(edges, width, ways_in, picks[start : start + step], enough, insisting)
+
+    def adopt(among: np.ndarray | bool, width: int, rounds: int) -> None:
+        for enough in (1, 3, 8, _FEW_WAYS)[:rounds]:  # the poorest choose first, since all ask the same few neighbours
+            link(np.flatnonzero(among & (ways_in < enough)), width, enough)
+
+    _count_ways_in(edges, settled | (fresh is not None), ways_in)
+    if fresh is not None:
+        link(fresh, DEGREE, insisting=_INSISTING)
+        return adopt(True, DEGREE, rounds=3)
+    ways_in[~settled] = 0  # their ways in so far are mostly from outliers, which no walk passes
+    adopt(settled, most, rounds=4)
+    adopt(~settled, DEGREE, rounds=4)
+    link(np.flatnonzero(~settled), DEGREE, insisting=1)
 
 
 def _find_neighbours(
@@ -292,13 +304,4 @@ def connect(
             edges[picks] = _topped_up(picks, edges[picks], before)
 
     run_slices(prune, len(fresh), _NODES_IN_A_JOB, threads, "Linking")
-    edges = edges[: len(rows)]
-    ways_in = _count_ways_in(edges, settled | (old is not None))
-    if old is None:
-        ways_in[~settled] = 0  # their ways in so far are mostly from outliers, which no walk passes
-        _adopt_orphans(edges, most, ways_in, settled, rounds=4)
-        _adopt_orphans(edges, DEGREE, ways_in, ~settled, rounds=4)
-        _link_back(edges, DEGREE, ways_in, np.flatnonzero(~settled), len(edges), 1)
-    else:
-        _link_back(edges, DEGREE, ways_in, fresh, len(edges), _INSISTING)
-        _adopt_orphans(edges, DEGREE, ways_in, True, rounds=3)
+    _link_in(edges[: len(rows)], settled, most, None if old is None else fresh)

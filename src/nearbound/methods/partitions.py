@@ -24,6 +24,7 @@ from nearbound.runtime.prepared import prepared
 from nearbound.runtime.threads import checkpoint
 from nearbound.stores.encoded import EncodingSpace, encode, encode_rows
 from nearbound.stores.product_frame import ProductFrame
+from nearbound.stores.trail import Trail
 from nearbound.stores.values import Values, is_ordinary
 
 _UNCODED_PAYS_FROM = 32  # queries
@@ -177,6 +178,7 @@ class Partitions(Method):
         if isinstance(self.exact, PlainScan):
             return None
         scan, routes = self.start(self.exact, query, collector)
+        scan = scan._replace(hits=Trail.empty())
         space, shared = EncodingSpace.empty(1, query.dim), routes.queries is scan.queries
         members, trust = np.zeros(1, np.int32), self.trust(self.exact)
         return prepared(
