@@ -76,8 +76,9 @@ class _Sums(NamedTuple):
 
 
 @emitted()
-def _measure_row(code: Code, rows: Any, row: Value, size: Value, table: Any, out: Pointer) -> None:
+def _measure_row(code: Code, rows: Any, row: Value, table: Any, out: Pointer) -> None:
     places, last = table.sizes.shape[0], rows.columns.shape[0] - 1
+    size = Variable(code.constant(0, F64))  # summed on the way, so that `predict` needs no pass for the norms
     for is_manhattan in (False, True):
         with code.when(table.power.equals(1) if is_manhattan else table.power.differs(1)):
             done = code.constant(0)
@@ -85,9 +86,11 @@ def _measure_row(code: Code, rows: Any, row: Value, size: Value, table: Any, out
                 stop = done + (places - done) // (vectors * LANES) * (vectors * LANES)
                 with code.loop(done, stop, vectors * LANES) as first:
                     sums = [Variable(code.constant(0, F64, LANES)) for _ in range(vectors)]
+                    size.value = code.constant(0, F64)
                     with code.loop(rows.starts[row], rows.starts[row + 1]) as at:
                         line, coming = (table.lines.row(rows.columns[n]) for n in (at, (at + _AHEAD).at_most(last)))
                         value = rows.values[at].to(F64)
+                        size.value += abs(value) if is_manhattan else value * value
                         for n, total in enumerate(sums):
                             (coming + first + n * LANES).prefetch()
                             centres = (line + first + n * LANES).load(LANES).to(F64)
@@ -99,17 +102,17 @@ def _measure_row(code: Code, rows: Any, row: Value, size: Value, table: Any, out
                 done = stop
     for name, power in _POWERS.items():
         with code.when(table.power.equals(power)), code.loop(0, places, LANES) as first:
-            product, sizes = (out + first).load(LANES), [size.spread(LANES), (table.sizes + first).load(LANES)]
+            product, sizes = (out + first).load(LANES), [size.value.spread(LANES), (table.sizes + first).load(LANES)]
             known: Any = _Sums(product, sizes, (sizes[0] + sizes[1] - product * 2).at_least(0))
             (out + first.to(I64)).store(find_metric(name).emit(known))
 
 
 @kernel
-def _measure(rows: Any, start: int, stop: int, sizes: Any, table: Any, line: Any, labels: Any, out: Any) -> None:
+def _measure(rows: Any, start: int, stop: int, table: Any, line: Any, labels: Any, out: Any) -> None:
     """With `labels`, out[0] and out[1] get each row's two least costs. Without, out[centre] gets every cost."""
     k = line.shape[0] - LANES
     for row in range(start, stop):
-        _measure_row(rows, row, sizes[row], table, line)
+        _measure_row(rows, row, table, line)
         if len(labels):
             best, least, second = 0, line[0], np.inf
             for centre in range(1, k):
@@ -185,10 +188,12 @@ class SparseRows(Rows):
     def __init__(self, matrix: csr_array, metric: Metric, threads: int) -> None:
         super().__init__(matrix, metric, threads)
         self._lines, self._squared = Lines.of(matrix), metric.geometry is not Geometry.GAP_SUM
-        self._sizes, self._power = np.empty(self.count), _POWERS[metric.name]
-        _sizes(self._lines, self._squared, self._sizes)
-        self._scales = self.norms**self._power if self._power else 1.0  # what a cost's rounding error is relative to
-        self._table = np.empty((0, 0))
+        self._power, self._table = _POWERS[metric.name], np.empty((0, 0))
+
+    @cached_property
+    def _scales(self) -> Any:
+        """What a cost's rounding error is relative to."""
+        return self.norms**self._power if self._power else 1.0
 
     @cached_property
     def _fits_float32(self) -> bool:
@@ -200,7 +205,8 @@ class SparseRows(Rows):
     @cached_property
     def norms(self) -> np.ndarray:
         """Under Manhattan, in its own measure."""
-        return np.sqrt(self._sizes) if self._squared else self._sizes
+        _sizes(self._lines, self._squared, sizes := np.empty(self.count))
+        return np.sqrt(sizes) if self._squared else sizes
 
     def products(self, vector: np.ndarray) -> np.ndarray:
         return self.matrix @ vector
@@ -235,7 +241,7 @@ class SparseRows(Rows):
             return sizes
 
         def measure(part: slice) -> None:
-            _measure(lines, part.start, part.stop, self._sizes, table, np.empty(k + LANES), labels, out)
+            _measure(lines, part.start, part.stop, table, np.empty(k + LANES), labels, out)
 
         table.sizes[:k] = sum(run_slices(transpose, dim, max(64, VALUES_AT_ONCE // 16 // k), self.threads))
         most = self._rows_in_a_job(k)
