@@ -327,3 +327,14 @@ def test_tokens_in_lists_and_in_other_collections_hash_alike():
     assert_array_equal(hasher.fit_transform(lists), hasher.transform(mixed))
     with pytest.raises(TypeError, match="must be a list of sets"):
         hasher.transform([*lists, ["a", None]])
+
+
+@pytest.mark.parametrize(("count", "dim"), [(5000, 30), (2000, 300)])
+def test_faint_axes_of_many_float32_rows_are_float64s(count, dim):
+    random = np.random.default_rng(0)
+    strong = random.normal(size=(count, 3)) @ random.normal(size=(3, dim))
+    rows = (strong + 1e-4 * random.normal(size=(count, dim))).astype(np.float32)
+    ours, exact = (reduce.PCA(6).fit(given) for given in (rows, rows.astype(np.float64)))
+    assert_allclose(ours.explained_variance_, exact.explained_variance_, rtol=1e-5)
+    with pytest.raises(ValueError, match="varies in only 3 directions"):
+        reduce.PCA(4, whiten=True).fit(strong.astype(np.float32))

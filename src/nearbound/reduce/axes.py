@@ -1,6 +1,7 @@
 """Projections on the axes that hold most of the data: PCA and truncated SVD."""
 
 import copy
+import math
 from collections.abc import Iterable
 from numbers import Real
 from typing import Any, ClassVar, Self
@@ -18,6 +19,9 @@ from nearbound.transforms.maps.moments import Moments, mean_of
 
 WIDEST_SCATTER = 4096  # columns; past this, solving takes many seconds that Ctrl-C cannot cut short
 _WIDEST_SPARSE_SCATTER = _MOST_GRAM_ROWS = 1024
+_ROUNDING_PAYS = 2**27  # multiply-adds, past which rows are rounded to 16 bits
+_MOST_EXACT = 4096  # rows; where a fit can be done again in float64, more are rounded at any width
+_FAINT = 1e-3  # of its columns' variance: along an axis with less, that rounding would show
 
 
 def _with_fixed_signs(axes: np.ndarray) -> np.ndarray:
@@ -68,7 +72,14 @@ class _Axes(Transformer):
         self.__dict__.pop("_moments", None)
         widest = _WIDEST_SPARSE_SCATTER if is_sparse(X) else WIDEST_SCATTER
         if columns <= min(widest, max(256, 4 * rows)):
-            return self._from_moments(X, self._moments_of(X))
+            moments = self._moments_of(X, min(_MOST_EXACT, _ROUNDING_PAYS / columns**2))
+            squares, axes, _ = solved = self._solved(moments)
+            if (
+                moments.rounded
+                and (squares < _FAINT * np.einsum("i,ij,ij->j", moments.scatter.diagonal(), axes, axes)).any()
+            ):
+                solved = self._solved(moments := self._moments_of(X, math.inf))
+            return self._from_moments(X, moments, *solved)
         require_finite(X, "X", self._workers)
         self._require_room(columns, count)
         return self._from_wide(X, count)
@@ -98,15 +109,15 @@ class _Axes(Transformer):
                     f"Batches may have at most {WIDEST_SCATTER:,} columns, not {rows.shape[1]:,}. Use fit."
                 )
             with reporting(None):
-                moments = self._moments_of(rows)
+                moments = self._moments_of(rows, _ROUNDING_PAYS / max(rows.shape[1], 64) ** 2)
             seen = moments if seen is None else seen + moments
         if seen is None:
             raise ValueError("There are no batches to fit on.")
-        self.map_ = self._from_moments(rows, seen)
+        self.map_ = self._from_moments(rows, seen, *self._solved(seen))
 
-    def _moments_of(self, X: Any) -> Moments:
+    def _moments_of(self, X: Any, most_exact: float) -> Moments:
         with small_algebra(*X.shape):
-            return Moments.of(X, self._workers, self.normalize)
+            return Moments.of(X, self._workers, self.normalize, most_exact)
 
     def _share(self) -> float | None:
         """n_components, if it is a share of the variance."""
@@ -119,12 +130,22 @@ class _Axes(Transformer):
             raise ValueError("PCA needs at least 2 rows, and X has 1 sample.")
         return min(shape) if self.n_components is None or self._share() else self._count(shape, by_rows=True)
 
-    def _from_moments(self, X: Any, moments: Moments) -> Map:
+    def _kept(self, squares: np.ndarray, axes: np.ndarray, spread: np.ndarray) -> tuple[np.ndarray, ...]:
+        """`squares` and `spread` are the sums of squares along each axis and along each column."""
+        self._require_spread(spread)
+        squares, share = np.maximum(squares, 0), self._share()
+        kept = int(np.searchsorted(squares.cumsum(), share * spread.sum())) + 1 if share else None
+        return squares[:kept], axes[:, :kept], spread
+
+    def _solved(self, moments: Moments) -> tuple[np.ndarray, ...]:
         count, mean, scatter = moments.count, moments.mean, moments.scatter
         scatter = scatter if self._centres else scatter + count * np.outer(mean, mean)
         with small_algebra(len(mean), len(mean)):
-            squares, axes = spectrum(scatter, self._wanted((count, len(mean))))
-            found = self._from_axes(X, count, mean, scatter.diagonal(), squares, axes)
+            return self._kept(*spectrum(scatter, self._wanted((count, len(mean)))), scatter.diagonal())
+
+    def _from_moments(self, X: Any, moments: Moments, *solved: np.ndarray) -> Map:
+        with small_algebra(len(moments.mean), len(moments.mean)):
+            found = self._from_axes(X, moments.count, moments.mean, *solved)
         self._moments = moments
         return found
 
@@ -151,7 +172,8 @@ class _Axes(Transformer):
             with sparse_algebra(rows, count):
                 values, axes = _leading_svd(rows, centre if sparse and self._centres else None, count, self._seed())
         order = np.argsort(-values, kind="stable")[:count]
-        return self._from_axes(X, X.shape[0], mean, spread, values[order].astype(np.float64) ** 2, axes[order].T)
+        solved = self._kept(values[order].astype(np.float64) ** 2, axes[order].T, spread)
+        return self._from_axes(X, X.shape[0], mean, *solved)
 
     def _require_spread(self, spread: np.ndarray) -> None:
         if not spread.sum() > 0:
@@ -159,14 +181,8 @@ class _Axes(Transformer):
             raise ValueError(f"Every column of X is {state}, so {type(self).__name__} has no axes to find.")
 
     def _from_axes(
-        self, X: Any, count: int, mean: np.ndarray, spread: np.ndarray, squares: np.ndarray, axes: np.ndarray
+        self, X: Any, count: int, mean: np.ndarray, squares: np.ndarray, axes: np.ndarray, spread: np.ndarray
     ) -> Map:
-        """`spread` and `squares` are the sums of squares along each column and along each axis."""
-        self._require_spread(spread)
-        squares = np.maximum(squares, 0)
-        if share := self._share():
-            kept = int(np.searchsorted(squares.cumsum(), share * spread.sum())) + 1
-            squares, axes = squares[:kept], axes[:, :kept]
         if self.whiten:
             noise = 1e-7 if float_type(X.dtype) == np.float32 else 1e-13
             if (flat := squares <= noise * (spread @ axes**2) + 1e-15 * squares[0]).any():

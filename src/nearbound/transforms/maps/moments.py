@@ -18,8 +18,6 @@ from nearbound.transforms.maps.shorts import NORM, TILE, VECTOR, tile_sums, tile
 
 _BLOCK = 256  # rows that share a scale for each column; a value is then rounded to 1/2000 of its column's spread
 _SHARE = 32 * _BLOCK  # the most rows of one job, which sums them in float32
-_KERNEL_PAYS = 2**27  # multiply-adds
-_AVERAGES_OUT = 4096  # rows, whose rounding errors cancel so well that the kernel takes them at any width
 _SAFE = 1e-12, 1e12  # spreads whose squares and sums stay far inside float32
 _WIDEST_SHARED = 1024  # columns; wider products are left to BLAS's own threads
 
@@ -165,10 +163,11 @@ class Moments:
     count: int
     mean: np.ndarray  # (dim,) float64
     scatter: np.ndarray  # (dim, dim) float64: the sum of the centred rows' outer products
+    rounded: bool = False  # which adds some 2e-8 of each column's variance to the variance along any axis
 
     @classmethod
-    def of(cls, rows: Any, threads: int, unit: bool = False) -> "Moments":
-        """Many rows of float32 or narrower values are multiplied as 16-bit integers, and all others in float64.
+    def of(cls, rows: Any, threads: int, unit: bool = False, most_exact: float = math.inf) -> "Moments":
+        """Over `most_exact` rows of float32 or narrower values are multiplied as 16-bit integers, others in float64.
 
         With `unit`, each row is first scaled to length 1.
         """
@@ -176,12 +175,13 @@ class Moments:
         with np.errstate(all="ignore"):  # bad values show in the result
             read = _unit_rows if unit else as_floats
             centre, sums = mean_of(read(rows[:: -(-count // 256)])), None
-            if float_type(rows.dtype) == np.float32 and count >= min(_AVERAGES_OUT, _KERNEL_PAYS / dim**2):
+            if float_type(rows.dtype) == np.float32 and count > most_exact:
                 centre = centre.astype(np.float32).astype(np.float64)
                 sums = _sums_by_kernel(rows, read, centre, threads)
                 spreads = np.sqrt(sums[1].diagonal() / count)
                 if not _SAFE[0] < spreads.max() < _SAFE[1]:
                     sums = None
+            rounded = sums is not None
             if sums is None:
                 sums = _sums_in_float64(rows, read, centre, threads if dim <= _WIDEST_SHARED else 1)
             shift = sums[0] / count
@@ -189,9 +189,10 @@ class Moments:
         if not np.isfinite(scatter).all():
             require_finite(rows, "X")
             raise ValueError("The values of X are so large that their squares overflow. Scale them down.")
-        return cls(count, centre + shift, scatter)
+        return cls(count, centre + shift, scatter, rounded)
 
     def __add__(self, other: "Moments") -> "Moments":
         count, gap = self.count + other.count, other.mean - self.mean
         between = np.outer(gap, gap) * (self.count * other.count / count)
-        return Moments(count, self.mean + gap * (other.count / count), self.scatter + other.scatter + between)
+        mean, scatter = self.mean + gap * (other.count / count), self.scatter + other.scatter + between
+        return Moments(count, mean, scatter, self.rounded or other.rounded)
