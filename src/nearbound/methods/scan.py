@@ -221,7 +221,7 @@ class Scan(Method):
 
     def is_hopeless(self) -> bool:
         """Whether the codes rule out too little for a few stored rows, as when most rows are copies of one."""
-        queries = self.values[np.arange(0, self.count, -(-self.count // 8))]  # a strided view would compile apart
+        queries = self.values[:: -(-self.count // 8)]
         collector, spans = Nearest.empty(len(queries), 1), self._spans[:8]
         scan = self.start(queries, collector)
         _scan_batch(scan, np.arange(len(queries), dtype=np.int32), spans, True, collector)
@@ -255,10 +255,9 @@ class Scan(Method):
             limit = cost_limits(reach, leader, frame.unit)
             _mark_open_rows(self.codes, leader, spans, _rounded_up(limit), Trail.empty(), masks)
             rows = self.codes.rows[np.unpackbits(masks.view(np.uint8), bitorder="little").view(bool)]
+            near = PlainScan(self.values, self.metric, np.sort(rows)).suited_to(len(crowd), collector.k)
             with narrowed(collector, crowd) as own:
-                PlainScan(self.values, self.metric, np.sort(rows)).suited_to(len(crowd), own.k).collect(
-                    queries[crowd], own
-                )
+                near.collect(queries[crowd], own)
 
     def prepare_one(self, query: Values, collector: Nearest, part: int, parts: int) -> Callable[[], int]:
         if not self.prunes(collector.k):

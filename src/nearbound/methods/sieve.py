@@ -147,7 +147,6 @@ class Sieve(Method):
             if wild:
                 self.plain.suspect()
             if done < len(picks):
-                return rows[start + done :], shortlist.key_limits + shorts.query_terms[BIAS, : len(queries)].astype(
-                    float
-                )
+                offsets = shorts.query_terms[BIAS, : len(queries)].astype(np.float64)
+                return rows[start + done :], shortlist.key_limits + offsets
         return (), shortlist.key_limits

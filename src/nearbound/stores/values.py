@@ -79,7 +79,7 @@ class Values:
         self.require_intact(rows)
         if isinstance(rows, np.ndarray) and rows.dtype != bool:  # for which `take` is the faster
             return Values(self.array.take(rows, 0), self.dim, self.packed)
-        return Values(self.array[rows], self.dim, self.packed)
+        return Values(np.ascontiguousarray(self.array[rows]), self.dim, self.packed)
 
     def require_intact(self, rows: slice | np.ndarray) -> None:
         """Call before reading rows from `array`. Kernels that measure them test their seals themselves."""
