@@ -1,4 +1,5 @@
 import os
+import shlex
 import subprocess
 import sys
 import textwrap
@@ -22,6 +23,23 @@ def pytest_collection_modifyitems(items):
     """One process takes each folder. Two would compile the same kernels side by side, and start Ray twice."""
     for item in items:
         item.add_marker(pytest.mark.xdist_group(item.path.parent.name))
+
+
+@pytest.fixture
+def run_line(tmp_path, monkeypatch, capfd):
+    """Work in an empty folder. Runs a command line that must end with this status, and returns its out and err."""
+    from nearbound.cli.app import run
+
+    monkeypatch.chdir(tmp_path)
+
+    def run_line(line, status=0):
+        with pytest.raises(SystemExit) as stop:
+            run(shlex.split(line))
+        captured = capfd.readouterr()
+        assert stop.value.code == status, captured.err
+        return captured
+
+    return run_line
 
 
 @pytest.fixture

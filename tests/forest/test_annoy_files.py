@@ -1,7 +1,6 @@
 """Files go both ways between the drop-in and the annoy package, and bad ones give errors."""
 
 import itertools
-import shlex
 
 import annoy
 import numpy as np
@@ -10,7 +9,6 @@ from samples import embeddings, sample
 
 import nearbound
 from nearbound.annoy import AnnoyIndex, read_index
-from nearbound.cli.app import run
 from nearbound.files.ann import METRICS, AnnFormat
 
 metrics = pytest.mark.parametrize("metric", METRICS)
@@ -159,15 +157,11 @@ def test_one_call_from_a_file_to_an_index(metric, tmp_path):
         assert found.tolist() == theirs.get_nns_by_vector(queries[0].tolist(), 10, -2)
 
 
-def test_the_commands_read_ann_files(tmp_path, monkeypatch, capsys):
+def test_the_commands_read_ann_files(tmp_path, run_line):
     def command(line, status=0):
-        with pytest.raises(SystemExit) as stop:
-            run(shlex.split(line))
-        captured = capsys.readouterr()
-        assert stop.value.code == status, captured.err
+        captured = run_line(line, status)
         return captured.err if status else captured.out
 
-    monkeypatch.chdir(tmp_path)
     path = written(annoy.AnnoyIndex, tmp_path / "a.ann", "euclidean", embeddings(900, 8), ids=range(0, 1800, 2))
     theirs = loaded(annoy.AnnoyIndex, path, 8, "euclidean").get_nns_by_item(10, 2, -2, True)
     for option in ("--metric", "--ann-metric"):

@@ -1,6 +1,5 @@
 import csv
 import io
-import shlex
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +9,6 @@ import pytest
 from logs import clubs
 
 from nearbound import Index, Recommender
-from nearbound.cli.app import run
 
 _LIKED, _PANNED = clubs(30, 30, each=5), clubs(30, 30, each=4, seed=1)
 USERS, ITEMS = np.r_[_LIKED[0], _PANNED[0]], np.r_[_LIKED[1], (_PANNED[1] + 1) % 30]
@@ -26,17 +24,13 @@ def write(name, header, line):
 
 
 @pytest.fixture
-def recommend(tmp_path, monkeypatch, capsys):
+def recommend(run_line):
     """Runs the command, and returns its rows and its messages."""
-    monkeypatch.chdir(tmp_path)
     write("ratings.csv", "userId,movieId,rating,timestamp", "{u},{i},{r},{t}")
     Path("movies.csv").write_text("movieId,title,year\n" + "".join(f'{i},"Film, {i}",{1990 + i}\n' for i in range(30)))
 
     def recommend(line, status=0):
-        with pytest.raises(SystemExit) as stop:
-            run(["recommend", *shlex.split(line)])
-        captured = capsys.readouterr()
-        assert stop.value.code == status, captured.err
+        captured = run_line(f"recommend {line}", status)
         return list(csv.DictReader(io.StringIO(captured.out))), captured.err
 
     return recommend

@@ -9,7 +9,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import nearbound
 from nearbound import reduce
-from nearbound.cli.app import run
 from nearbound.cli.reduce import METHODS
 
 RANDOM = np.random.default_rng(0)
@@ -19,9 +18,8 @@ TABLE = TABLE.assign(id=[f"r{n}" for n in range(400)], kind=(ROWS[:, 5] > 1).ast
 
 
 @pytest.fixture
-def cli(tmp_path, monkeypatch, capfd):
+def cli(run_line):
     """Run a command among the sample files. Returns its CSV, or with `fails` its message."""
-    monkeypatch.chdir(tmp_path)
     np.save("rows.npy", ROWS)
     TABLE.to_parquet("rows.parquet")
     Path("parts/more").mkdir(parents=True)
@@ -29,10 +27,7 @@ def cli(tmp_path, monkeypatch, capfd):
         part.to_parquet(f"parts/{name}.parquet", index=False)
 
     def call(line, fails=False):
-        with pytest.raises(SystemExit) as stopped:
-            run(line.split())
-        out, call.notes = capfd.readouterr()
-        assert stopped.value.code == fails, call.notes
+        out, call.notes = run_line(line, fails)
         return call.notes if fails else pd.read_csv(io.StringIO(out)) if out else None
 
     return call

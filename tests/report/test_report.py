@@ -4,6 +4,7 @@ import base64
 import subprocess
 import sys
 from html.parser import HTMLParser
+from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
@@ -119,6 +120,16 @@ def test_the_command(tmp_path):
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0 and "nearbound.Index(vectors" in done.stdout, done.stderr
     assert "60 rows, 2 dimensions" in (tmp_path / "my data-report.html").read_text("utf-8")
+
+
+def test_the_command_names_the_terms_of_clusters_of_texts(run_line):
+    topics = ["goal match team league coach", "bank rate stock market trade", "rain wind storm cloud frost"]
+    random = np.random.default_rng(0)
+    lines = [f"{' '.join(random.choice(topics[n % 3].split(), 6))},{'abc'[n % 3]}" for n in range(150)]
+    Path("news.csv").write_text("\n".join(["title,topic", *lines]))
+    run_line("report news.csv --text-column title --labels topic -o news.html")
+    page = Path("news.html").read_text("utf-8")
+    assert "top terms" in page and "league" in page.partition("top terms")[2]
 
 
 def test_a_column_in_other_units_is_named_first():

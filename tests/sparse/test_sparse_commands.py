@@ -1,30 +1,22 @@
 """The commands on files that scipy.sparse.save_npz wrote."""
 
-import shlex
-
 import numpy as np
 import pytest
 from scipy import sparse
 from sparse_samples import rows, widened
 
-from nearbound.cli.app import run
-
 DATA, QUERIES = rows(80, kind="counts"), rows(5, kind="counts", seed=1)
 
 
 @pytest.fixture
-def command(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
+def command(run_line):
     for name, matrix in (("data", DATA), ("queries", QUERIES)):
         sparse.save_npz(f"{name}.npz", matrix.tocoo() if name == "data" else matrix.tocsc())
         sparse.save_npz(f"wide-{name}.npz", widened(matrix, 2**31 - 1))
         np.save(f"{name}.npy", matrix.toarray())
 
     def command(line, status=0):
-        with pytest.raises(SystemExit) as stop:
-            run(shlex.split(line))
-        captured = capsys.readouterr()
-        assert stop.value.code == status, captured.err
+        captured = run_line(line, status)
         return captured.err if status else captured.out
 
     return command

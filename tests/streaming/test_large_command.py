@@ -1,33 +1,20 @@
-import shlex
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from samples import embeddings
 
-from nearbound.cli.app import run
-
 ROWS = embeddings(9000, 12) * np.arange(1, 13)
 
 
 @pytest.fixture
-def command(tmp_path, monkeypatch, capsys):
+def command(tmp_path, run_line):
     """In a folder with the same table in parts/ and in whole.parquet."""
-    monkeypatch.chdir(tmp_path)
     table = pa.table({"name": [f"n{n}" for n in range(9000)], "year": np.arange(9000) % 5, "vector": list(ROWS)})
     (tmp_path / "parts").mkdir()
     for name, part in {"whole": table, "parts/a": table[:5000], "parts/b": table[5000:], "few": table[:4]}.items():
         pq.write_table(part, f"{name}.parquet")
-
-    def command(line, status=0):
-        with pytest.raises(SystemExit) as stop:
-            run(shlex.split(line))
-        captured = capsys.readouterr()
-        assert stop.value.code == status, captured.err
-        return captured
-
-    return command
+    return run_line
 
 
 @pytest.mark.parametrize("options", ["", "--scale --metric euclidean"])

@@ -1,7 +1,6 @@
 import csv
 import io
 import json
-import shlex
 from datetime import date
 from decimal import Decimal
 from pathlib import Path
@@ -22,9 +21,8 @@ TABLE = (
 
 
 @pytest.fixture
-def command(tmp_path, monkeypatch, capsys):
+def command(run_line):
     """Runs a command line, and returns the rows that it prints or, if it is to fail, its message."""
-    monkeypatch.chdir(tmp_path)
     Path("docs/sub").mkdir(parents=True)
     Path("docs/a.md").write_text(
         "# Rivers\n\n" + "Filler words here. " * 40 + "The Han river runs through Seoul.", "utf-8"
@@ -36,10 +34,7 @@ def command(tmp_path, monkeypatch, capsys):
     Path("table.csv").write_bytes(TABLE.encode())
 
     def command(line, fails=False):
-        with pytest.raises(SystemExit) as stop:
-            run(shlex.split(line))
-        out, err = capsys.readouterr()
-        assert stop.value.code == fails, err
+        out, err = run_line(line, fails)
         return err if fails else json.loads(out) if "--json" in line else list(csv.DictReader(io.StringIO(out)))
 
     return command

@@ -50,7 +50,7 @@ class Batch(NamedTuple):
 class Rows:
     source: Batch | Stream
     origin: Origin = field(default_factory=Origin)
-    terms: Any = None  # the columns' names, where the rows stand for texts
+    terms: np.ndarray | None = None  # the columns' names, where the rows stand for texts
     index: Any = None  # the saved index that they came from
     texts: Any = None  # that they stand for
 
@@ -128,7 +128,7 @@ def _term_rows(found: Any, known: Any, metric: str | None, threads: int) -> Rows
     counts = Counts.of_texts(as_strings(found.texts), None, threads)
     words = known or Vocabulary.of(counts, metric)
     batch = Batch(words.matrix(counts, threads), found.ids, found.metadata)
-    return Rows(batch, Origin(vocabulary=words), words.terms, texts=found.texts)
+    return Rows(batch, Origin(vocabulary=words), np.array(words.terms, object), texts=found.texts)
 
 
 def _stream(source: Source, choice: Choice, like: Template | None) -> Stream:

@@ -98,7 +98,7 @@ class ReducedIndex(Index):
         """A copy of the fitted reducer."""
         entry, arrays = self._reducer
         copies = {name: array.copy() for name, array in arrays.items()}
-        return import_module("nearbound").reduce.Reducer._from_stored(entry, copies, self._threads, "The index")
+        return import_module("nearbound.reduce.base").restored_reducer(entry, copies, self._threads, "The index")
 
     def search(
         self,

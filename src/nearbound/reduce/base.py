@@ -142,17 +142,7 @@ class Reducer(BaseEstimator, Saved):
     @classmethod
     def _read(cls, container: Any, manifest: dict, threads: int | None, prefix: str = "") -> Any:
         container.verify(name for name in container.arrays if name.startswith(prefix))
-        return cls._from_stored(manifest, container.arrays, threads, container.name)
-
-    @staticmethod
-    def _from_stored(manifest: dict, arrays: dict[str, np.ndarray], threads: int | None, name: str) -> Any:
-        kind = getattr(import_module(__package__ or ""), manifest["class"], None)
-        known = isinstance(kind, type) and issubclass(kind, Reducer)
-        if kind is None or not known or set(manifest["settings"]) - set(kind._get_param_names()):
-            raise BadFile(f"{name} holds a {manifest['class']} that this release cannot open. Upgrade nearbound.")
-        reducer = kind(**manifest["settings"], threads=threads)
-        vars(reducer).update({field: read_field(entry, arrays) for field, entry in manifest["fitted"].items()})
-        return reducer
+        return restored_reducer(manifest, container.arrays, threads, container.name)
 
     # An unfitted reducer must pickle too, which `Saved` cannot do.
 
@@ -251,3 +241,13 @@ class Unlearned(Transformer):
         """`fit`, then `transform`, with one pass over the values."""
         rows = self._fitting(X, y, check=False)
         return self.map_.apply(rows, self._workers)
+
+
+def restored_reducer(manifest: dict, arrays: dict[str, np.ndarray], threads: int | None, name: str) -> Any:
+    kind = getattr(import_module(__package__ or ""), manifest["class"], None)
+    known = isinstance(kind, type) and issubclass(kind, Reducer)
+    if kind is None or not known or set(manifest["settings"]) - set(kind._get_param_names()):
+        raise BadFile(f"{name} holds a {manifest['class']} that this release cannot open. Upgrade nearbound.")
+    reducer = kind(**manifest["settings"], threads=threads)
+    vars(reducer).update({field: read_field(entry, arrays) for field, entry in manifest["fitted"].items()})
+    return reducer
