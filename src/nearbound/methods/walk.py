@@ -121,6 +121,9 @@ def _insert_better(code: Code, walk: Any, lane: Value, beam: Value, count: Value
             place = start + bits.value.lowest_bit()
             bits.value &= bits.value - 1
             cost, node = walk.estimates[place], walk.fresh.row(lane)[place]
+            # A lone walk has nothing to do while it waits for edges, so it fetches all that it may want.
+            with code.when(walk.costs.shape[0].equals(1)), code.loop(0, walk.links.edges.shape[1], GROUP) as at:
+                (walk.links.edges.row(node) + at).prefetch()
             costs_before = Variable(code.constant(-np.inf, F32, GROUP))
             nodes_before = Variable(code.constant(0, I32, GROUP))
             with code.loop(0, beam, GROUP) as at:
