@@ -11,7 +11,8 @@ from nearbound.methods.base import Work
 from nearbound.runtime.threads import run_jobs
 from nearbound.stores.values import Values
 
-_STANDARD_ERRORS = 2.5  # the margin for sampling error
+# The margin for sampling error. A search for one row is all or nothing, so its recall also varies most among queries.
+_STANDARD_ERRORS, _FOR_ONE_ROW = 2.5, 3.5
 _COUNTED = 75  # queries that run at every effort, to count its work
 _LITTLE = 0.7  # a recall
 _FAR = 4  # times the misses that a goal allows; two steps of effort do not close such a gap
@@ -81,13 +82,13 @@ def measure_curve(
     Efforts that gave little `after` a smaller k are skipped. With a `goal` below 1, only that recall matters.
     """
     count, points, work = len(queries), [], method.work
-    found = np.zeros(count)
+    found, errors = np.zeros(count), _FOR_ONE_ROW if truth.shape[1] == 1 else _STANDARD_ERRORS
     least = max(after.efforts[after.recalls < _LITTLE], default=0) if after else 0
     for effort in (efforts := iter(method.efforts[method.efforts >= least])):
         # A query that has all of its neighbours keeps them at a higher effort, so most need not run again.
         pending = np.flatnonzero((found < 1) | (np.arange(count) < _COUNTED))
         found[pending], work = attempt(method.at(effort, work), queries[pending], truth[pending], threads)
-        margin = _STANDARD_ERRORS * math.sqrt((found.var() + 1 / count) / count)
+        margin = errors * math.sqrt((found.var() + 1 / count) / count)
         points.append((effort, max(found.mean() - margin, 0), *work))
         # Where even the least effort is dear, the codes are too coarse, and so the exact scan is dearer than it counts.
         most_work = max(most_work, 1.5 * points[0][2])
