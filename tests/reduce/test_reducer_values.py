@@ -338,3 +338,16 @@ def test_faint_axes_of_many_float32_rows_are_float64s(count, dim):
     assert_allclose(ours.explained_variance_, exact.explained_variance_, rtol=1e-5)
     with pytest.raises(ValueError, match="varies in only 3 directions"):
         reduce.PCA(4, whiten=True).fit(strong.astype(np.float32))
+
+
+@pytest.mark.parametrize("first_strength", [1, 1e-4])
+def test_faint_axes_of_batches_are_float64s(first_strength):
+    random = np.random.default_rng(0)
+    strong = random.normal(size=(3, 2000, 3)) @ random.normal(size=(3, 300))
+    strong[0] *= first_strength
+    batches = (strong + 1e-4 * random.normal(size=strong.shape)).astype(np.float32)
+    exact, by_turns = reduce.PCA(6).fit(np.vstack(batches).astype(np.float64)), reduce.PCA(6)
+    for batch in batches:
+        by_turns.partial_fit(batch)
+    for ours in (reduce.PCA(6).fit_batches(iter(batches)), by_turns):
+        assert_allclose(ours.explained_variance_, exact.explained_variance_, rtol=1e-5)

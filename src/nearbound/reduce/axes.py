@@ -22,12 +22,18 @@ _WIDEST_SPARSE_SCATTER = _MOST_GRAM_ROWS = 1024
 _ROUNDING_PAYS = 2**27  # multiply-adds, past which rows are rounded to 16 bits
 _MOST_EXACT = 4096  # rows; where a fit can be done again in float64, more are rounded at any width
 _FAINT = 1e-3  # of its columns' variance: along an axis with less, that rounding would show
+_TRUSTED_GROWTH = 16  # of the total variance, after which batches are searched for faint axes again
 
 
 def _with_fixed_signs(axes: np.ndarray) -> np.ndarray:
     """Each column's largest entry is made positive, as scikit-learn does."""
     peaks = axes[np.abs(axes).argmax(axis=0), np.arange(axes.shape[1])]
     return axes * np.copysign(axes.dtype.type(1), peaks)
+
+
+def _has_faint_axis(moments: Moments, solved: tuple[np.ndarray, ...]) -> bool:
+    squares, axes, _ = solved
+    return bool((squares < _FAINT * np.einsum("i,ij,ij->j", moments.scatter.diagonal(), axes, axes)).any())
 
 
 def _exact_svd(rows: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -73,11 +79,8 @@ class _Axes(Transformer):
         widest = _WIDEST_SPARSE_SCATTER if is_sparse(X) else WIDEST_SCATTER
         if columns <= min(widest, max(256, 4 * rows)):
             moments = self._moments_of(X, min(_MOST_EXACT, _ROUNDING_PAYS / columns**2))
-            squares, axes, _ = solved = self._solved(moments)
-            if (
-                moments.rounded
-                and (squares < _FAINT * np.einsum("i,ij,ij->j", moments.scatter.diagonal(), axes, axes)).any()
-            ):
+            solved = self._solved(moments)
+            if moments.rounded and _has_faint_axis(moments, solved):
                 solved = self._solved(moments := self._moments_of(X, math.inf))
             return self._from_moments(X, moments, *solved)
         require_finite(X, "X", self._workers)
@@ -102,18 +105,28 @@ class _Axes(Transformer):
         return self
 
     def _add(self, batches: Iterable[Any], seen: Moments | None) -> None:
+        """A batch cannot be read again later, so faint axes are looked for while it is at hand."""
+        may_round, trusted_up_to, solved = True, 0.0, None
         for batch in batches:
             rows = self._rows(batch, reset=seen is None)
             if rows.shape[1] > WIDEST_SCATTER:
                 raise ValueError(
                     f"Batches may have at most {WIDEST_SCATTER:,} columns, not {rows.shape[1]:,}. Use fit."
                 )
+            is_tall = rows.shape[0] + (seen.count if seen else 0) > rows.shape[1]  # enough to solve
+            most_exact = _ROUNDING_PAYS / max(rows.shape[1], 64) ** 2 if may_round and is_tall else math.inf
             with reporting(None):
-                moments = self._moments_of(rows, _ROUNDING_PAYS / max(rows.shape[1], 64) ** 2)
-            seen = moments if seen is None else seen + moments
+                own = self._moments_of(rows, most_exact)
+                both, solved = seen + own if seen else own, None
+                if own.rounded and both.scatter.trace() > trusted_up_to:
+                    solved, trusted_up_to = self._solved(both), _TRUSTED_GROWTH * both.scatter.trace()
+                    if _has_faint_axis(both, solved):
+                        own, may_round, solved = self._moments_of(rows, math.inf), False, None
+                        both = seen + own if seen else own
+            seen = both
         if seen is None:
             raise ValueError("There are no batches to fit on.")
-        self.map_ = self._from_moments(rows, seen, *self._solved(seen))
+        self.map_ = self._from_moments(rows, seen, *(solved or self._solved(seen)))
 
     def _moments_of(self, X: Any, most_exact: float) -> Moments:
         with small_algebra(*X.shape):
