@@ -201,7 +201,7 @@ def test_damage_to_any_block_gives_an_error_or_the_right_answer(name, tmp_path):
             damaged = data.copy()
             damaged[start + places] ^= (1 << random.integers(8, size=len(places))).astype(np.uint8)
             damaged.tofile(path := tmp_path / f"{number}-{len(places)}")
-            with pytest.raises(BadFile, match="damaged"):
+            with pytest.raises(BadFile, match=r"^(?!.*Upgrade).*damaged"):
                 nearbound.load(path, verify=True)
             for use, right in zip(ways, expected, strict=True):
                 try:

@@ -16,6 +16,7 @@ from serving import ask, at_once, client_of, metric, strict
 import nearbound
 from nearbound.cli.app import run
 from nearbound.index.searchers import steady
+from nearbound.methods.tree.method import Tree
 from nearbound.server import batcher
 from nearbound.server.limits import Limits
 from nearbound.server.served import Served
@@ -93,6 +94,16 @@ def test_only_requests_like_those_that_were_quick_skip_the_search_thread(serve, 
     assert not searched_at_once(50, k=3, **one) and not searched_at_once(50, vectors=QUERIES.tolist())
     assert [searched_at_once(900, **one) for _ in range(3)] == [True, False, False]
     assert metric(client, "batch_queries_sum") == 38
+
+
+def test_a_tree_is_grown_by_the_search_thread_however_quick_requests_have_been(serve, monkeypatch):
+    growers, build = [], Tree.build
+    monkeypatch.setattr(Tree, "build", lambda *given: growers.append(threading.current_thread().name) or build(*given))
+    monkeypatch.setattr(batcher, "_QUICK_SECONDS", 1e9)
+    rows = np.random.default_rng(0).normal(size=(20_000, 3)).astype(np.float32)
+    client = serve(nearbound.Index(rows, "euclidean"))
+    assert all(ask(client, "/search", vector=rows[n].tolist(), k=1)["ids"] == [n] for n in range(80))
+    assert growers == ["nearbound-search"]
 
 
 def test_quick_requests_that_come_together_are_still_batched(monkeypatch):

@@ -6,6 +6,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 from importlib import import_module
+from typing import Any
 
 import click
 
@@ -24,6 +25,9 @@ _COMMANDS = {
 
 class _Commands(click.Group):
     """Imports only the command that runs."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings, commands=[click.Command(name) for name in _COMMANDS])  # for "Did you mean"
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)

@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -20,10 +21,12 @@ from nearbound.files.records import Records, differing, read_records
 from nearbound.files.source import Source, listing
 from nearbound.files.texts import holds_texts
 from nearbound.index.duplicates import Duplicates
+from nearbound.methods.planner import one_job
 from nearbound.metrics import find_metric
 from nearbound.text.documents import stored_texts
 from nearbound.text.duplicates import find_duplicates
 
+_USUAL_COPIES = 10  # the k of the first search for each row
 _FEW_DIMENSIONS = 8  # with fewer, unrelated rows often point the same way
 _BY_WORDS = "--whole-rows --min-similarity 0.8 compares the words of whole rows."
 
@@ -111,7 +114,8 @@ class AlikeRows:
                 return find_duplicates(self._data.texts, **options, threads=measure.threads)
         if self._data:
             self._index.duplicates(**options)  # checks them before the build
-            self._index.add(self._data.texts if self.are_texts else self._data.values)
+            with nullcontext() if self.are_texts else one_job(self._data.values.shape[0], _USUAL_COPIES):
+                self._index.add(self._data.texts if self.are_texts else self._data.values)
             by_default = not self.are_texts and measure.metric is None
             if by_default and self._index.dim == 1:
                 raise ValueError(

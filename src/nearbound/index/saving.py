@@ -249,6 +249,8 @@ def read_snapshot(container: Container, manifest: dict, prefix: str) -> Snapshot
     container.verify([b for b in container.arrays if b.startswith(prefix) and not b.endswith(_ALL_CHECKED_LATER)])
     try:
         return _snapshot(container, manifest)
+    except BadFile:
+        raise
     except (KeyError, TypeError, ValueError) as error:  # the checksums hold, so this is as it was written
         raise BadFile(
             f"{container.name} holds something that this release does not know ({error}). Upgrade nearbound."

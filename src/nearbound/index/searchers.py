@@ -17,6 +17,7 @@ from nearbound.methods.batches import Found
 from nearbound.methods.plain import WORK_IN_A_CALL, PlainScan
 from nearbound.methods.planner import Planner
 from nearbound.methods.tree.rent import MOST_DIMENSIONS, TreeOption
+from nearbound.runtime.progress import take_time
 from nearbound.runtime.threads import thread_count
 from nearbound.stores.values import Values
 
@@ -282,6 +283,7 @@ class SomeRows:
         planner, forced = self._searcher.planner, self._eager
         self._charge(queries, k, recall)
         if self._price < math.inf and (forced or self._rent >= self._price):
+            take_time()
             self._whole.guard("codes")  # which it may go on using
             planner = subsets.gathered(self._whole.planner, self._rows, thread_count(threads))
             self._searcher, self._price, self._rent = Searcher(planner), math.inf, 0.0

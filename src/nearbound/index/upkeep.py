@@ -8,7 +8,6 @@ than about twice the best in hindsight. A *bulk* change has paid for the joining
 import os
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -40,14 +39,17 @@ class Upkeep:
 
     def _update_if_free(self, update: Callable[[], Snapshot]) -> Snapshot | None:
         """A reader never waits for another thread's change."""
+        lock = self._lock()
         try:
-            if not self._lock().acquire(blocking=False):
+            if not lock.acquire(blocking=False):
                 return None
             self.latest = state = update()
             return state
         finally:
-            with suppress(RuntimeError):  # not acquired
-                self._lock().release()
+            try:  # noqa: SIM105, since Ctrl-C can come in any Python call before the release
+                lock.release()
+            except RuntimeError:  # not acquired
+                pass
 
     def _applied(self) -> Snapshot:
         latest = self.latest

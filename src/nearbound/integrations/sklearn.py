@@ -193,7 +193,7 @@ class NearestNeighbors(_Search, neighbors.NearestNeighbors):
                 state = state_of(self._new_index())
         else:
             metric, sides = (
-                find_metric(*(self._options or {}).values()),
+                find_metric((self._options or {})["metric"], self._power),
                 (as_vectors(queries, "queries"), as_vectors(self._fit_X, "vectors")),
             )
             found = Matches(*matches(*one_off_method(*sides, metric, 0, threads), radius, threads))

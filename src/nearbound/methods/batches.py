@@ -13,7 +13,7 @@ from nearbound.runtime.threads import run_jobs, run_slices
 from nearbound.stores.values import Values
 
 Found = tuple[np.ndarray, np.ndarray]  # rows and distances
-Matches = tuple[np.ndarray, np.ndarray, np.ndarray]  # where each query's matches start, then their rows and distances
+Flat = tuple[np.ndarray, np.ndarray, np.ndarray]  # where each query's matches start, then their rows and distances
 MAX_RESULTS = 2**29  # neighbours in one answer, which take 16 bytes each
 
 
@@ -93,7 +93,7 @@ def prepare_one(method: Method, like: Values, k: int, threads: int) -> Callable[
     return None if call is None else packing if like.packed else search
 
 
-def matches(method: Method, queries: Values, radius: float, threads: int) -> Matches:
+def matches(method: Method, queries: Values, radius: float, threads: int) -> Flat:
     """The rows within a radius of each query, closest first."""
     if found := method.at_once(queries, 0, radius):
         return found
@@ -113,7 +113,7 @@ def matches(method: Method, queries: Values, radius: float, threads: int) -> Mat
             method.collect(some, collector, part, parts)
         return collector
 
-    def search(batch: slice) -> Matches:
+    def search(batch: slice) -> Flat:
         some = queries[batch]
         shares = run_jobs(lambda part: collect(some, part), parts, parts)
         starts = np.zeros(len(some) + 1, np.int64)

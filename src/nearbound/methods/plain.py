@@ -127,7 +127,7 @@ class PlainScan(Method):
     name, shares_rows = "plain", True
 
     def __init__(
-        self, values: Values, metric: Metric, rows: np.ndarray | None = None, suspect: Callable[[], Any] = tuple
+        self, values: Values, metric: Metric, rows: np.ndarray | None = None, suspect: Callable[[], None] = lambda: None
     ) -> None:
         """Scan the given rows, or all. `suspect` is called when a distance is not finite, for unchecked values."""
         self.values, self.metric, self.suspect = values, metric, suspect

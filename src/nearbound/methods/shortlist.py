@@ -32,7 +32,7 @@ def _blank_uppers(k: int) -> np.ndarray:
 
 class Shortlist(NamedTuple):
     k: int  # 0 where the limit is a radius
-    uppers: np.ndarray  # (queries, k padded) float32: the k smallest upper ends, after -inf
+    uppers: np.ndarray  # (queries, room) float32: the k smallest upper ends in order after -inf, or those gathered
     gathered: np.ndarray  # (queries,) int64: how many there are, where they are in no order
     key_limits: np.ndarray  # (queries,) float32
     cost_limits: np.ndarray  # (queries,) float32: the same limits as costs, for the rows being scanned

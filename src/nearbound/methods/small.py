@@ -123,7 +123,7 @@ def _entry(metric: Metric, query_type: np.dtype, row_type: np.dtype) -> tuple[Ca
 def solve(
     queries: np.ndarray, rows: np.ndarray, metric: Metric, k: int = 0, radius: Any = None, picks: Any = None
 ) -> Any:
-    """Each query's k nearest rows and their distances; or its `Matches` within a radius; or the matrix of distances.
+    """Each query's k nearest rows and their distances; or its matches within a radius; or the matrix of distances.
 
     `picks` is a range from 0 or an int32 array of rows that are known to be valid. Types must be native.
     """

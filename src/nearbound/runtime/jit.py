@@ -26,6 +26,8 @@ import numpy as np
 from numba.core import caching, ccallback
 from numba.extending import overload
 
+from nearbound.runtime.progress import take_time
+
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 _INNER_OPTIONS = {**_OPTIONS, "no_cpython_wrapper": True, "forceinline": True}
 _WITHOUT_KERNELS = {
@@ -92,6 +94,7 @@ class _KernelCache(caching.FunctionCache):
             with contextlib.suppress(OSError):
                 self._cache_file.flush()
         if found is None:
+            take_time()
             _announce_compiling()
         return found
 

@@ -11,6 +11,7 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
+from nearbound.runtime.progress import NoTime, in_a_hurry
 from nearbound.server.limits import Limits, Refusal
 
 Search = Callable[[list[Any]], list[bytes]]  # gives an answer for each query
@@ -49,7 +50,8 @@ class Batcher:
         self._in_hand += 1
         try:
             if is_alone and runs >= _QUICK_RUNS and size <= largest:
-                return self._timed(key, search, queries, size)
+                with suppress(NoTime), in_a_hurry():
+                    return self._timed(key, search, queries, size)
             job = _Job(search, queries, size, time.monotonic() + self._limits.wait, loop.create_future())
             with self._changed:
                 self._groups.setdefault(key, []).append(job)

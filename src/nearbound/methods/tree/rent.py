@@ -6,6 +6,7 @@ from typing import Any
 from nearbound.methods.base import MOST_RANKED, Method
 from nearbound.methods.plain import PlainScan
 from nearbound.metrics.base import Geometry
+from nearbound.runtime.progress import take_time
 
 SURE_DIMENSIONS = 6  # up to which a tree beats a scan on any large data
 MOST_DIMENSIONS = 16
@@ -56,6 +57,7 @@ class TreeOption:
             return scan
         self._due -= _CALL_OVERHEAD + queries * scan.time_for(queries)
         if self._due <= 0:
+            take_time()
             from nearbound.methods.tree.method import Tree
 
             self._due = math.inf  # other threads go on scanning meanwhile
