@@ -169,7 +169,7 @@ def all_rows(bench: Bench) -> Iterator[Figure]:
     ours(0.9)  # these two compile
     descent(DESCENTS[0], 5000)
     theirs = seconds(descent, DESCENTS)
-    yield Figure("", "s", seconds(ours, (0.9, 0.93, 0.95, 0.97, 1.0)), {"PyNNDescent": theirs}, least=3)
+    yield Figure("", "s", seconds(ours, (0.8, 0.85, 0.9, 0.93, 0.95, 0.97, 1.0)), {"PyNNDescent": theirs}, least=3)
 
 
 def growth(bench: Bench) -> Iterator[Figure]:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from oracle import Truth
 from samples import embeddings
 
 import nearbound
@@ -26,6 +27,16 @@ def test_similar_calibrates_for_its_own_k_alone(built):
     truth = nearbound.similar(ROWS, 15)
     assert not (truth.ids == np.arange(len(ROWS))[:, None]).any()
     assert 0.9 <= recalls(found.distances, truth.distances).mean() < 1
+
+
+def test_similar_gains_from_the_rows_that_found_each_row(monkeypatch):
+    found = nearbound.similar(ROWS, 8, recall=0.8)
+    monkeypatch.setattr("nearbound.methods.mutual.offer_back", lambda *_: None)
+    alone = nearbound.similar(ROWS, 8, recall=0.8)
+    assert (found.distances <= alone.distances).all() and (found.distances < alone.distances).any(axis=1).mean() > 0.1
+    Truth(ROWS[:100], ROWS, "cosine").recall((found.ids[:100], found.distances[:100]), 8)  # in order, and none twice
+    np.testing.assert_array_equal(found.distances[:, -1], nearbound.distance(ROWS, ROWS[found.ids[:, -1]]))
+    assert not (found.ids == np.arange(len(ROWS))[:, None]).any()
 
 
 def test_a_search_is_approximate_only_where_that_pays(built):

@@ -163,7 +163,7 @@ def similar(
     recall: float = 1.0,
     threads: int | None = None,
 ) -> Neighbors:
-    """Find each row's k closest other rows. It is `Index(vectors).similar()`, but builds only what this one job needs.
+    """Find each row's k closest other rows. Like `Index(vectors).similar()`, but builds only what this job needs.
 
     The arguments are those of `search`.
 
@@ -171,12 +171,17 @@ def similar(
     [[1], [0], [1]]
     """
     matrix, k = require_matrix(as_vectors(vectors, "vectors"), "vectors"), whole_number(k, "k", 1)
-    measure, _ = find_metric(metric, p), checked_recall(recall)
+    measure, recall = find_metric(metric, p), checked_recall(recall)
     if found := _small(matrix, matrix, measure, threads, min(k + 1, len(matrix))):
         return Neighbors(*drop_own(found[0], found[1], np.arange(len(matrix)), k), measure)
     with one_job(len(matrix), k + 1):
         index = _index(matrix, metric, p, recall, threads)
-    return index.similar(k=k)
+    answer = index.similar(k=k)
+    if recall < 1 and approximating_pays(len(matrix), len(matrix)) and not is_sparse(matrix):
+        from nearbound.methods.mutual import offer_back
+
+        offer_back(answer.ids, answer.distances)
+    return answer
 
 
 def _measured(a: Any, b: Any, measure: Metric, threads: int, how: str) -> np.ndarray:
