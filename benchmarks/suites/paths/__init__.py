@@ -1,17 +1,17 @@
 """Every public path beside its best peer, on generated inputs that nothing was tuned on."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from ...results import Figure, Row
 from . import commands, estimators, front_ends, library, services, sweeps, tasks
-from .harness import Job, at_three_sizes
+from .harness import Job, at_three_sizes, best_of, mean_of
 
 _SET = ("generated",)
 
 
-def _sized(title: str, introduction: str, jobs: dict[str, Job]) -> Row:
+def _sized(title: str, introduction: str, jobs: dict[str, Job], measure: Callable = best_of) -> Row:
     def run(_: str) -> Iterator[Figure]:
-        return at_three_sizes(jobs)
+        return at_three_sizes(jobs, measure)
 
     run.__doc__ = introduction
     return Row(title, run, _SET)
@@ -27,7 +27,12 @@ ROWS = {
         "and for `measure_recall` it only finds the truth.",
         library.SEARCHES,
     ),
-    "upkeep": _sized("Changes and files", "Only our `save` waits until the file is on the disk.", library.CHANGES),
+    "upkeep": _sized(
+        "Changes and files",
+        "These are means, since changes share their work. Only our `save` waits until the file is on the disk.",
+        library.CHANGES,
+        mean_of,
+    ),
     "clusters": _sized(
         "Clusters",
         "Ten clusters and at most 20 rounds. Ours start from k-means++, and the peers from random rows, their quickest "

@@ -20,17 +20,17 @@ from ...results import Figure
 from ...tables import number
 from ..text import short_texts
 
-K, DIM, THREADS = 10, 96, 2
+K, DIM, THREADS = 10, 100, 2
 TINY, USUAL = 100, 10_000  # rows
 _REPEATED_FOR, _SLOW = 0.025, 0.15  # seconds
 
 
 def vectors(count: int, dim: int = DIM, seed: int = 0) -> np.ndarray:
-    """Forty overlapping clusters with a falling spectrum, in random axes. Every seed draws from the same ones."""
+    """Sixty overlapping clusters with a falling spectrum, in random axes. Every seed draws from the same ones."""
     shape, random = np.random.default_rng(dim), np.random.default_rng(seed)
     rank = min(dim, 256)
-    axes = np.linalg.qr(shape.normal(size=(dim, rank)))[0].T / np.sqrt(np.arange(1, rank + 1))[:, None]
-    centres = shape.standard_normal((40, rank), np.float32)
+    axes = np.linalg.qr(shape.normal(size=(dim, rank)))[0].T / np.arange(1, rank + 1)[:, None] ** 0.4
+    centres = shape.standard_normal((60, rank), np.float32)
     return (random.standard_normal((count, rank), np.float32) + random.choice(centres, count)) @ axes.astype("f4")
 
 
@@ -94,6 +94,15 @@ def best_of(call: Callable[[], Any], ours: bool) -> tuple[float, float]:
         call()
         seconds = min(seconds, time.perf_counter() - start)
     return seconds, max(peak, 0)
+
+
+def mean_of(call: Callable[[], Any], ours: bool) -> tuple[float, float]:
+    """For changes, of which most are quick because a few do the work of many."""
+    peak, calls, start = best_of(call, ours)[1], 0, time.perf_counter()
+    while (spent := time.perf_counter() - start) < 2 * _REPEATED_FOR:
+        call()
+        calls += 1
+    return spent / calls, peak
 
 
 def raced(case: str, sides: Sides, measure: Callable = best_of) -> Figure:

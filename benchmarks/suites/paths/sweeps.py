@@ -11,7 +11,7 @@ import nearbound
 from ...measure import US
 from ...results import Figure
 from . import peers
-from .harness import USUAL, K, raced, vectors
+from .harness import DIM, USUAL, K, raced, vectors
 
 
 def _indexed(case: str, queries: np.ndarray, rows: np.ndarray, k: int = K, metric: str = "euclidean") -> Figure:
@@ -31,7 +31,7 @@ one-off with all preparation."""
 
 def neighbours(_: str) -> Iterator[Figure]:
     """500 queries of an index of 50,000 rows."""
-    for dim in (3, 96):
+    for dim in (3, DIM):
         rows, queries = vectors(50_000, dim), vectors(500, dim, 1)
         yield from (_indexed(f"k={k:,}, {dim} dimensions", queries, rows, k) for k in (1, 10, 100, 1000))
 
@@ -107,8 +107,8 @@ get packed. No peer has `ts`, `ss` or `ts-ss`, so they stand beside Faiss's cosi
 def matrices(_: str) -> Iterator[Figure]:
     """`pairwise` of 500 rows with 4,000, beside the peers that also compute in float64, and then beside those that \
 compute in float32, whose distances have 7 digits at best. Minkowski, Hamming and Jaccard have 100 rows for 500."""
-    cases = [(metric, dim) for metric in ("cosine", "euclidean", "manhattan") for dim in (3, 96, 768)]
-    for metric, dim in [*cases, *((metric, 96) for metric in ("dot", "chebyshev", "minkowski", "hamming", "jaccard"))]:
+    cases = [(metric, dim) for metric in ("cosine", "euclidean", "manhattan") for dim in (3, DIM, 768)]
+    for metric, dim in [*cases, *((metric, DIM) for metric in ("dot", "chebyshev", "minkowski", "hamming", "jaccard"))]:
         a, b = vectors(100 if metric in ("minkowski", "hamming", "jaccard") else 500, dim, 1), vectors(4000, dim)
         a, b = (a > 0, b > 0) if metric in ("hamming", "jaccard") else (a, b)
         ours = {US: partial(nearbound.pairwise, a, b, metric, p=peers.P if metric == "minkowski" else None)}
