@@ -34,7 +34,7 @@ _COMMANDS = {
     "similar rows.npy -o out.csv": ("Faiss", _FAISS + "np.savetxt('out', np.hstack(faiss.knn(rows, rows, 11, 0)))"),
     "build rows.npy -o out.nearbound": (
         "Faiss",
-        _FAISS + "index = faiss.IndexFlatIP(96); index.add(rows); faiss.write_index(index, 'out')",
+        _FAISS + "index = faiss.IndexFlatIP(rows.shape[1]); index.add(rows); faiss.write_index(index, 'out')",
     ),
     "add changed.nearbound queries.npy": ("Faiss", _CHANGE.format("index.add(np.load('queries.npy'))")),
     "remove changed.nearbound --id 7": ("Faiss", _CHANGE.format("index.remove_ids(np.array([7]))")),
