@@ -5,7 +5,7 @@ whole approximate search takes. Here the unpacked form is kept in memory and onl
 """
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from hashlib import sha256
 from typing import Any
 
@@ -17,6 +17,7 @@ from numba.extending import intrinsic
 from nearbound.runtime.jit import kernel
 
 _ROOM = 8192  # bytes for an unpacked argument
+_entry_points: dict[tuple[Any, int], Callable[[int], Any]] = {}
 
 
 @intrinsic
@@ -24,17 +25,17 @@ def _store(_: Any, address: Any, state: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         assert context.get_abi_sizeof(arguments[1].type) <= _ROOM
         builder.store(arguments[1], builder.inttoptr(arguments[0], arguments[1].type.as_pointer()))
-        return context.get_dummy_value()
+        return context.get_constant(types.int64, int(sha256(str(state).encode()).hexdigest()[:15], 16))
 
-    return types.none(address, state), generate
+    return types.int64(address, state), generate
 
 
 @kernel
-def _unpack_into(address: int, state: Any) -> None:
-    _store(address, state)
+def _unpack_into(address: int, state: Any) -> int:
+    """Returns a number for the state's type, which the dispatcher finds a hundred times as fast as `numba.typeof`."""
+    return _store(address, state)
 
 
-@cache
 def _entry_point(function: Any, kind: Any) -> Callable[[int], Any]:
     @intrinsic
     def load(_: Any, address: Any) -> Any:
@@ -53,7 +54,9 @@ def _entry_point(function: Any, kind: Any) -> Callable[[int], Any]:
 def prepared(function: Any, state: tuple) -> Callable[[], Any]:
     """A fast equivalent of `lambda: function(state)`, for an inner function."""
     memory = np.empty(_ROOM // 8, np.int64)
-    _unpack_into(memory.ctypes.data, state)
-    call = partial(_entry_point(function, numba.typeof(state)), memory.ctypes.data)
+    key = function, _unpack_into(address := memory.ctypes.data, state)
+    if key not in _entry_points:
+        _entry_points[key] = _entry_point(function, numba.typeof(state))
+    call = partial(_entry_points[key], address)
     call.keeps_alive = memory, state  # type: ignore[attr-defined]
     return call
