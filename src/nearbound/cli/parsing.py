@@ -48,16 +48,18 @@ def _parameter(declared: inspect.Parameter) -> click.Parameter:
     return click.Option(names, metavar=spec.metavar, help=spec.help, show_default=True, **settings)
 
 
+def _is_group(kind: Any) -> bool:
+    return is_dataclass(kind)  # called directly, it would narrow the type to one that cannot be called
+
+
 def _fields(function: Callable) -> Iterator[inspect.Parameter]:
     for declared in inspect.signature(function).parameters.values():
-        yield from _fields(declared.annotation) if is_dataclass(declared.annotation) else [declared]
+        yield from _fields(declared.annotation) if _is_group(declared.annotation) else [declared]
 
 
 def _called(function: Callable, given: dict[str, Any]) -> Any:
     kinds = {name: declared.annotation for name, declared in inspect.signature(function).parameters.items()}
-    return function(
-        **{name: _called(kind, given) if is_dataclass(kind) else given[name] for name, kind in kinds.items()}
-    )
+    return function(**{name: _called(kind, given) if _is_group(kind) else given[name] for name, kind in kinds.items()})
 
 
 def as_command(function: Callable[..., None], adjust: Callable[[dict[str, Any]], None]) -> click.Command:
