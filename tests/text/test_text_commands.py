@@ -12,7 +12,6 @@ import pyarrow.parquet as pq
 import pytest
 
 import nearbound
-from nearbound.cli.app import run
 
 TABLE = (
     'id,title,text,stars\r\nr1,Cats,"The cat; sat, on\r\nthe mat",-1\r\nr2,급식,학교 급식을; 먹었다,4\r\n\r\n'
@@ -180,15 +179,13 @@ CONTACTS = [
 ]
 
 
-def test_dedup_of_a_workbook_of_contacts_by_words_writes_a_workbook(command, capsys):
+def test_dedup_of_a_workbook_of_contacts_by_words_writes_a_workbook(command, run_line):
     book = openpyxl.Workbook()
     for row in [["Contacts"], [], *CONTACTS]:
         book.active.append(row)
     book.active["B5"].data_type = "s"
     book.save("contacts.xlsx")
-    with pytest.raises(SystemExit):
-        run(["dedup", "contacts.xlsx"])
-    assert "give --id-column 'Customer ID'" in capsys.readouterr().err
+    assert "give --id-column 'Customer ID'" in run_line("dedup contacts.xlsx").err
     line = "dedup contacts.xlsx --id-column 'Customer ID' --whole-rows --min-similarity 0.8"
     found = command(line)
     assert column(found, "id") == ["1", "3"]
@@ -224,12 +221,10 @@ def test_later_texts_continue_the_columns_however_they_are_spelled(command):
     assert "lacks the column 'text'" in command("add t.nearbound bare.csv", fails=True)
 
 
-def test_dedup_says_when_rows_with_one_text_differ_elsewhere(command, capsys):
+def test_dedup_says_when_rows_with_one_text_differ_elsewhere(command, run_line):
     Path("orders.csv").write_text("id,description,buyer,shop\n1,Blue mug,Kim,A\n2,Blue mug,Lee,A\n3,Blue mug,Kim,A\n")
     assert column(command("dedup orders.csv --whole-rows --id-column id"), "id") == ["1", "3"]
-    with pytest.raises(SystemExit):
-        run(["dedup", "orders.csv"])
-    assert "differ in buyer." in capsys.readouterr().err
+    assert "differ in buyer." in run_line("dedup orders.csv").err
 
 
 def test_dedup_of_vectors(command):
