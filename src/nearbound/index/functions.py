@@ -1,5 +1,6 @@
 """Searches and distances that need no index."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -195,13 +196,16 @@ def _measured(a: Any, b: Any, measure: Metric, threads: int, how: str) -> np.nda
         return getattr(SparseScan(rows, measure, swapped=not is_sparse(b)), how)(queries, threads)
     require_shape(a.shape, "a")
     stored = borrowed(b, measure, packed=False if measure.name == "hamming" and a.dtype != bool else None)
-    scan = PlainScan(stored, measure)
-    if how == "pairs" and len(a) and len(b) and not (_hides_faults(a, measure) or _hides_faults(b, measure)):
-        distances = scan.pairs(borrowed(a, measure), threads)
-        if np.isfinite(distances).all():
-            return distances
+    measured = partial(getattr(PlainScan(stored, measure), how), threads=threads)
+    if len(a) and len(b) and not (_hides_faults(a, measure) or _hides_faults(b, measure)):
+        distances = measured(borrowed(a, measure))
+        telling = [distances] if how == "pairs" else [distances[0], distances[:, 0]]  # each row is in one of them
+        if not all(np.isfinite(line).all() for line in telling):
+            require_all_valid(b, "b", measure, threads)
+            require_all_valid(a, "a", measure, threads)
+        return distances
     require_all_valid(b, "b", measure, threads)
-    return getattr(scan, how)(as_queries(a, stored, measure, threads, "a"), threads)
+    return measured(as_queries(a, stored, measure, threads, "a"))
 
 
 def distance(
