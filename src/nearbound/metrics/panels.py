@@ -50,7 +50,7 @@ def spare_lines(queries: Any) -> Any:
     return PANEL_ROWS + (queries + LANES - 1 & -LANES)
 
 
-def _transposed(vectors: list[Value]) -> list[Value]:
+def transposed(vectors: list[Value]) -> list[Value]:
     half = LANES // 2
     zips = [[lane + side for lane in range(start, start + half) for side in (0, LANES)] for start in (0, half)]
     for _ in range(3):
@@ -72,7 +72,7 @@ def _turn(width: Value, readers: list[Callable], target: Pointer, step: int, squ
         for total, vector in zip(totals, vectors, strict=True):
             total.value += vector.view(F64) * vector.view(F64)  # LLVM drops these where the metric needs none
         narrowed = [vector.to(F32) for vector in vectors] if target.element == F32 else vectors
-        for n, column in enumerate(_transposed(narrowed)):
+        for n, column in enumerate(transposed(narrowed)):
             (target + _place(width, offset + n) * step).store(column)
 
     each_vector(width.code, width, turn)
