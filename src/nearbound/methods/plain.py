@@ -39,8 +39,9 @@ def _slots(values: Values) -> int:
     return max(4, min(MOST_QUERIES, 2**16 // values.array.shape[1] & -8))
 
 
-def _block(values: Values) -> int:
-    return max(16, min(256, 2**19 // values.row_bytes & -PANEL_ROWS))
+def _block(values: Values, slots: int) -> int:
+    """How many rows are measured at a time."""
+    return max(16, min(1024 if slots == 1 else 256, 2**19 // values.row_bytes & -PANEL_ROWS))
 
 
 @emitted(types.UniTuple(types.float64, 2))
@@ -219,9 +220,9 @@ class PlainScan(Method):
         values, slots = self.values, max(1, min(_slots(self.values), len(queries)))
         step = max(16, int(WORK_IN_A_CALL / (slots + 4) / pair_work(values, self.metric)))
         if not self._takes_panels(len(queries)):
-            return values.measure(self.metric, queries, slots, _block(values)), step
+            return values.measure(self.metric, queries, slots, _block(values, slots)), step
         layout = partial(panel_address, only_width=values.array.shape[1] * values.is_short_bits, as_bytes=as_bytes)
-        measure = values.measure(self.metric, queries, spare_lines(slots) + slots, _block(values), layout)
+        measure = values.measure(self.metric, queries, spare_lines(slots) + slots, _block(values, slots), layout)
         return measure._replace(widened=measure.widened[-slots:], distances=measure.distances[:slots]), step
 
     def matrix(self, queries: Values, threads: int) -> np.ndarray:
@@ -240,7 +241,7 @@ class PlainScan(Method):
         wide = min(step, -(-len(self.values) // (threads if down < 4 * threads else 1))) + PANEL_ROWS - 1 & -PANEL_ROWS
         across = -(-len(self.values) // wide)
         # Panels serve all queries at once. The other routine returns to its rows, which must stay in cache.
-        block = wide if panels else _block(self.values)
+        block = wide if panels else _block(self.values, slots)
 
         def fill(number: int) -> None:
             top, left = number // across * tall, number % across * wide
