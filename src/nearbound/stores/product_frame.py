@@ -28,6 +28,7 @@ _WEIGHT = 0.009  # the slack is tightest where this is the relative error of rou
 _FLOAT32, _FLOAT64 = 2.0**-24, 2.0**-53  # unit roundoffs
 _TINY = 1e-15  # squares of float32 values below this could vanish
 _WILD = 1e30  # a squared length past this could overflow float32, so such a row is always a candidate
+_FETCHED_AHEAD = 2048  # bytes of rows
 BIAS_ROUNDING = 1e-6  # by how much of itself a bias is rounded down
 
 
@@ -188,11 +189,11 @@ def round_row(frame: Any, values: Any, as_query: bool, out: Any, place: int) -> 
 
 @encode_rows.of(ProductFrame)
 def _encode_products(frame: Any, rows: Any, picks: Any, as_queries: Any, space: Any, out: Any) -> Any:
-    block, rotates = space.floats.shape[1], len(frame.rotation) > 0
+    block, rotates, lead = space.floats.shape[1], len(frame.rotation) > 0, 1 + _FETCHED_AHEAD // rows.data.shape[1]
     for first in range(0, len(picks), block):
         count = min(block, len(picks) - first)
         for n in range(count):
-            prefetch_row(rows.data, picks[min(first + n + 1, len(picks) - 1)])
+            prefetch_row(rows.data, picks[min(first + n + lead, len(picks) - 1)])
             widen(rows, picks[first + n], space.widened)
             place_row(frame, space.widened, as_queries, space.floats[0, n], out, first + n)
         multiply(space.floats[0], count, frame.rotation, space.floats[1])

@@ -103,7 +103,8 @@ def _fitted(values: WrittenValues, settings: Settings, samples: Values | None, b
         held = hold_out(without_hubs(spare, sample, metric), prints)[0]
         truths = Truths(sample[held], prints[held], metric, count, budget) if len(held) >= 8 else None
     if truths is None and isinstance(frame, ProductFrame):
-        frame = choose_levels(frame, sample, np.argsort(labeller.label(sample)["label"]), math.inf, random)
+        order = np.argsort(labeller.label(sample)["label"])
+        frame = choose_levels(frame, sample, order, math.inf, random, threads)
     return _Fit(routing, frame, codes, usual, labeller, picks[spare], truths)
 
 

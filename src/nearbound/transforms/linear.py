@@ -24,11 +24,6 @@ def spectrum(scatter: np.ndarray, count: int | None = None) -> tuple[np.ndarray,
     return values[::-1][:count], axes[:, ::-1][:, :count]
 
 
-def principal_axes(centred: np.ndarray) -> np.ndarray:
-    """(dim, dim) float64 orthonormal columns, by falling variance."""
-    return spectrum(centred.T @ centred)[1]
-
-
 def random_rotation(dim: int, random: np.random.Generator) -> np.ndarray:
     return np.linalg.qr(random.standard_normal((dim, dim)))[0]
 
