@@ -228,3 +228,14 @@ def test_within_refuses_an_answer_past_the_limit(monkeypatch):
 def test_the_widest_vectors_allowed(metric):
     rows = np.random.default_rng(0).choice(np.int8([-128, 127]), (40, 65_536))
     Truth(rows[:2], rows, metric).check_nearest(nearbound.Index(rows, metric, method="scan").search(rows[:2], 3), 3)
+
+
+@pytest.mark.parametrize("given", [np.float32, np.float64])
+@pytest.mark.parametrize("last", [0, 1 + 2**-11, 2**-25, 3 * 2**-25, 2**-14 + 2**-25, 65536, 1e-40])
+def test_many_halves_are_narrowed_only_if_every_one_fits(given, last):
+    halves = np.arange(2**16, dtype=np.uint16).view(np.float16)
+    rows = np.resize(halves[np.isfinite(halves)], (701, 101)).astype(given)
+    rows[-1, -1] = np.float32(last)
+    index = nearbound.Index(rows, "euclidean", method="plain")
+    assert index.get(index.ids).vectors.tobytes() == rows.tobytes()
+    assert index._state.segments[0].values.array.dtype == (np.float32 if last else np.float16)

@@ -112,3 +112,45 @@ def test_a_named_method_keeps_its_answers_however_often_it_is_searched():
     before = index.search(rows[:200] + 0.1)
     index.search(np.tile(rows, (3, 1)))
     assert_identical(index.search(rows[:200] + 0.1), before)
+
+
+@pytest.mark.parametrize("metric", ["cosine", "dot", "manhattan"])
+def test_an_exact_index_keeps_its_clusters_and_codes_through_changes(metric, fits, tmp_path):
+    rows, queries = embeddings(15_000, 101), embeddings(20, 101, seed=1)
+    index = nearbound.Index(rows[:13_000], metric)
+    for step in (0, 1):
+        index.remove(range(step, 13_000, 20))
+        index.add(rows[13_000 + 1000 * step :][:1000])
+        index.compact()
+        index.save(tmp_path / "index")
+        index = nearbound.load(tmp_path / "index")
+    ids, distances = index.search(np.concatenate([queries, rows[-20:]]))
+    truth = Truth(np.concatenate([queries, rows[-20:]]), rows[index.ids], metric)
+    truth.check_nearest((np.searchsorted(index.ids, ids), distances), 10)
+    assert fits == [13_000] and len(index._state.segments) == 1
+
+
+def test_an_exact_index_is_fitted_again_for_unlike_rows_and_after_many_changes(fits):
+    rows = embeddings(13_000, 101)
+    index = nearbound.Index(rows, "euclidean")
+    index.add(rows[:500] + 3)
+    index.compact()
+    index.add(rows[:7000])
+    index.compact()
+    assert fits == [13_000, 13_500, 20_500]
+
+
+@pytest.mark.parametrize("share", [0.3, 1.0])
+@pytest.mark.parametrize("k", [1, 128, 129])
+def test_many_copies_of_a_row_still_come_in_stored_order(share, k):
+    rows, random = embeddings(5000, 24), np.random.default_rng(0)
+    copies = random.random(len(rows)) < share
+    rows[copies] = rows[random.integers(2, size=copies.sum())]
+    index, queries = nearbound.Index(rows, "euclidean"), rows[:4] + np.float32(0.01)
+    distances = np.linalg.norm(queries[:, None].astype(np.float64) - rows, axis=2)
+    order = np.argsort(distances, kind="stable")
+    assert (index.search(queries, k).ids == order[:, :k]).all()
+    for _ in range(3):
+        assert (index.search(queries[0], k).ids == order[0, :k]).all()
+    assert (index.search(queries[0], k, exclude=order[0, :125]).ids == order[0, 125 : 125 + k]).all()
+    assert index._state.segments[0].whole._thinned.count < 0.8 * len(rows)

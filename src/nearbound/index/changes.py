@@ -25,7 +25,7 @@ _PATIENCE = 16  # lone queries; a segment that the next change replaces would no
 _SMALL = 2**15  # values; copying a segment this small costs less than searching one more
 
 
-def _gathered(state: Snapshot, parts: list[Any]) -> tuple[Values, Any, Any]:
+def _gathered(state: Snapshot, parts: list[Any], threads: int) -> tuple[Values, Any, Any]:
     """The values, ids and metadata of the live rows of segments, or of new rows given as (values, rows, ids, table)."""
     if len(parts) == 1 and isinstance(only := parts[0], Segment) and only.live is None:
         only.values.require_intact(slice(None))
@@ -40,7 +40,7 @@ def _gathered(state: Snapshot, parts: list[Any]) -> tuple[Values, Any, Any]:
 
         tables = [table if len(rows) == len(table) else table.take(rows) for _, rows, _, table in pieces]
         table = pyarrow.concat_tables(tables).combine_chunks()
-    return joined([piece[:2] for piece in pieces], state.settings.metric), ids, table
+    return joined([piece[:2] for piece in pieces], state.settings.metric, threads), ids, table
 
 
 def _live_parts(segment: Segment) -> tuple:
@@ -53,8 +53,8 @@ def _sparse_searcher(state: Snapshot, values: Any) -> Any:
     return SparseSearcher(sparse_method(values, state.settings.metric, state.settings.method))
 
 
-def _unbuilt(state: Snapshot, parts: list[Any]) -> Segment:
-    values, ids, table = _gathered(state, parts)
+def _unbuilt(state: Snapshot, parts: list[Any], threads: int) -> Segment:
+    values, ids, table = _gathered(state, parts, threads)
     if state.is_sparse:
         return Segment(_sparse_searcher(state, values), ids, lambda: table, built=False)
     bare = planner.build(values, state.settings.metric, 1.0, "plain", 1, 0)
@@ -70,22 +70,26 @@ def _on_disk(state: Snapshot, parts: list[Any], threads: int) -> Segment | None:
     count = sum(part.count if isinstance(part, Segment) else len(part[1]) for part in parts)
     if refitting.fits_in_memory(state, count, head.values.row_bytes):
         return None
-    return refitting.refitted(state, [p if isinstance(p, Segment) else _unbuilt(state, [p]) for p in parts], threads)
+    segments = [part if isinstance(part, Segment) else _unbuilt(state, [part], threads) for part in parts]
+    return refitting.refitted(state, segments, threads)
 
 
 def _built(state: Snapshot, parts: list[Any], threads: int, first: bool, afresh: bool = False) -> Segment:
     """Only the `first` segment is large enough to repay the slowest preparations, or to carry its own over."""
     if large := _on_disk(state, parts, threads):
         return large
-    (values, ids, table), settings, head, built = _gathered(state, parts), state.settings, parts[0], None
+    (values, ids, table), settings, head, built = _gathered(state, parts, threads), state.settings, parts[0], None
     if state.is_sparse:
         return Segment(_sparse_searcher(state, values).ready(threads), ids, lambda: table)
-    if first and not afresh and isinstance(head, Segment) and head.built and head.whole.planner.approximate:
-        from nearbound.methods.extending import extended
+    if first and isinstance(head, Segment) and head.is_clustered:
+        from nearbound.methods.extending import extended, extended_scan
 
-        head.whole.guard("graph")
-        old, kept = head.whole.planner, head.live_rows()
-        built = extended(old, kept, values, settings.recall, state.samples, threads, settings.seed)
+        if not (old := head.whole.planner).approximate:
+            head.whole.guard("codes")
+            built = extended_scan(old, head.live_rows(), values, threads)
+        elif not afresh:
+            head.whole.guard("graph")
+            built = extended(old, head.live_rows(), values, settings.recall, state.samples, threads, settings.seed)
     if built is None:
         metric, recall, method, _, seed, forest = settings
         built = planner.build(values, metric, recall, method, threads, seed, first, forest)
@@ -119,7 +123,7 @@ def _settled(state: Snapshot, segments: list[Segment], new: tuple | None, thread
         parts[0] = replace(parts[0], built=False)  # it takes the first place, and was not prepared for it
     start = _first_due(parts, new_rows, state.row_length) if merging else len(parts)
     due = parts[start:] + ([new] if new else [])
-    merged = [(None if start else _on_disk(state, due, threads)) or _unbuilt(state, due)] if due else []
+    merged = [(None if start else _on_disk(state, due, threads)) or _unbuilt(state, due, threads)] if due else []
     if start and merged and merged[0].count < planner.FEWEST_ENCODED_ROWS and not state.is_sparse:
         merged = [replace(merged[0], built=True)]  # too few rows for anything but their values
     return replace(state, segments=(*parts[:start], *merged), overdue=True, changed=changed)
@@ -265,11 +269,13 @@ def purged(state: Snapshot, threads: int) -> Snapshot:
     return caught_up(state, threads)
 
 
+def _is_fresh(segment: Segment) -> bool:
+    plan = segment.whole.planner
+    return segment.built and segment.live is None and not (plan.changed and plan.approximate)
+
+
 def compacted(state: Snapshot, threads: int) -> Snapshot:
-    if (
-        all(s.built and s.live is None and not s.whole.planner.changed for s in state.segments)
-        and len(state.segments) < 2
-    ):
+    if len(state.segments) < 2 and all(map(_is_fresh, state.segments)):
         return state
     return _as_one(state, [_built(state, list(state.segments), threads, first=True, afresh=True)])
 

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nearbound.index.lazy import lazy
-from nearbound.index.matches import Matches
 from nearbound.index.snapshot import Snapshot
+from nearbound.methods.matches import Matches
 from nearbound.metrics.base import Metric
 from nearbound.runtime.progress import report, reporting
 

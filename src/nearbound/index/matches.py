@@ -1,38 +1,15 @@
-"""The rows within a radius of each query in a batch, as flat arrays."""
+"""The radius that users give."""
 
 import math
-from collections.abc import Sequence
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
+from nearbound.methods.matches import Matches
+
+__all__ = ["Matches", "checked_radius"]
 
 
 def checked_radius(given: Any) -> float:
     if isinstance(given, bool) or not isinstance(given, (float, Real)) or math.isnan(given):
         raise ValueError(f"radius must be a number, not {given!r}.")
     return float(given)
-
-
-class Matches(NamedTuple):
-    """Query by query, and closest first for each."""
-
-    starts: np.ndarray  # (queries + 1,) where each query's matches begin
-    rows: np.ndarray
-    distances: np.ndarray
-
-    @classmethod
-    def gathered(cls, queries: int, parts: Sequence[tuple[np.ndarray, np.ndarray, np.ndarray]]) -> "Matches":
-        """Each part has the query, row and distance of some matches, in order. Ties go to the earlier part."""
-        nothing = np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0)
-        owners, rows, distances = map(np.concatenate, zip(nothing, *parts, strict=True))
-        order = np.lexsort((distances, owners)) if len(parts) > 1 else slice(None)
-        return cls(owners[order].searchsorted(np.arange(queries + 1)), rows[order], distances[order])
-
-    def owners(self) -> np.ndarray:
-        """The query of each match."""
-        return np.arange(len(self.starts) - 1).repeat(self.starts[1:] - self.starts[:-1])
-
-    def keeping(self, mask: np.ndarray) -> "Matches":
-        (places,) = mask.nonzero()
-        return Matches(places.searchsorted(self.starts), self.rows[places], self.distances[places])

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from nearbound.index.lazy import lazy
-from nearbound.index.matches import Matches
 from nearbound.methods import batches
 from nearbound.methods.base import Method
 from nearbound.methods.batches import Found
+from nearbound.methods.copies import KEPT_COPIES, needed_rows
+from nearbound.methods.matches import Matches
 from nearbound.methods.plain import WORK_IN_A_CALL, PlainScan
 from nearbound.methods.planner import Planner
 from nearbound.methods.tree.rent import MOST_DIMENSIONS, TreeOption
@@ -24,7 +25,8 @@ from nearbound.stores.values import Values
 Guard = Callable[[str], None]  # raises if the named part of a mapped file is damaged
 _CALL_OVERHEAD = 6e4  # work in Python for a search that has no prepared call
 _MOST_PREPARED = 32  # combinations of k, recall and threads
-_MOST_ONE_BY_ONE, _SMALL_BATCHES_BEFORE_PREPARING = 8, 8
+_MOST_ONE_BY_ONE = 8  # queries
+_SMALL_BATCH = 1 / 8  # of a lone query, in what a prepared call would have saved it
 _MOST_READ = 2**30  # bytes of values in a file; a larger one may not be in memory, and codes are less to read
 _MOST_HIDDEN = 0.13  # the share of rows up to which it is cheaper to find them and drop them
 _steady = ContextVar("steady", default=False)
@@ -44,6 +46,10 @@ def steady() -> Iterator[None]:
         _steady.reset(token)
 
 
+def _is_slow_to_read(values: Values) -> bool:
+    return bool(values.damage) and values.array.nbytes > _MOST_READ
+
+
 def trusting(part: str) -> None:
     """The guard of a segment that was built in memory."""
 
@@ -54,14 +60,17 @@ class Searcher:
     copied_rows = 0  # whose codes it may hold apart from the segment's
 
     def __init__(
-        self, planner: Planner, guard: Guard = trusting, samples: Values | None = None, patience: int = 0
+        self, planner: Planner, guard: Guard = trusting, samples: Values | None = None, patience: float = 1
     ) -> None:
-        """`patience` is how many more lone queries take the way for small jobs before a call is prepared."""
+        """`patience` is how many lone queries go without a prepared call.
+
+        Preparing takes as long as ten searches, and compiles more, so a first query should not wait for it.
+        """
         self.samples = samples  # the user's calibration queries, for filters to calibrate on too
         self.planner, self.guard, self.values = planner, guard, planner.exact.values
         self.count = planner.exact.count
         self.is_plain = type(planner.exact) is PlainScan and not planner.approximate
-        self._asked_before, self._patience, self._small_batches = False, patience, 0
+        self._patience = patience
         self._tree = None if planner.forced or planner.exact.values.dim > MOST_DIMENSIONS else TreeOption(planner.exact)
         self._idle: dict[tuple, list[Callable]] = {}
 
@@ -70,10 +79,19 @@ class Searcher:
         return method
 
     def _best(self, method: Method, queries: int, k: int, threads: int) -> Method:
-        """The planner's choice, or a tree in place of its exact scan."""
+        """The planner's choice or, in place of its exact scan, a tree or a scan that skips needless copies."""
         if self._tree and method is self.planner.exact:
             method = self._tree.instead_of(method, max(queries, 1), k, threads)
+        if method is self.planner.exact and 0 < k <= KEPT_COPIES and (queries > 1 or self._patience < 0):
+            method = self._thinned
         return self._checked(method)
+
+    @lazy
+    def _thinned(self) -> Method:
+        exact, values = self.planner.exact, self.values
+        if self.planner.forced or self.count < len(values) or _is_slow_to_read(values):
+            return exact
+        return exact if (needed := needed_rows(values)) is None else exact.only(needed)
 
     def some(self, rows: np.ndarray, once: bool = False) -> Any:
         """A searcher of just these rows, which may be used only `once`."""
@@ -104,7 +122,7 @@ class Searcher:
             pending = pending[full]
         if len(pending):
             rest = queries[pending] if parts else queries
-            found = Matches(*batches.matches(self._best(exact, len(rest), 0, threads), rest, radius, threads))
+            found = batches.matches(self._best(exact, len(rest), 0, threads), rest, radius, threads)
             self.values.require_unbroken()
             if not parts:
                 return found
@@ -119,8 +137,7 @@ class Searcher:
             return found
         if not 0 < (count := len(queries)) <= _MOST_ONE_BY_ONE:
             return None
-        self._small_batches += 1
-        if self._small_batches < _SMALL_BATCHES_BEFORE_PREPARING:
+        if self._waits(_SMALL_BATCH):
             return None
         method = self.planner.choose(k, recall, 1)
         # A batch shares what it reads, and can use more threads.
@@ -132,6 +149,11 @@ class Searcher:
                 return None
             rows[number], distances[number] = found
         return rows, distances
+
+    def _waits(self, queries: float) -> bool:
+        """Whether these queries, too, should go without a prepared call."""
+        before, self._patience = self._patience, self._patience - queries
+        return before > 0
 
     def _at_once(self, queries: np.ndarray, k: int, threads: int | None) -> Found | None:
         """One kernel call that also checks the queries. A segment that may get a tree must count its searches."""
@@ -147,8 +169,7 @@ class Searcher:
             idle = self._idle[k, recall, threads]
             prepared = idle.pop()
         except (KeyError, IndexError):
-            self._patience -= 1
-            if self._patience >= 0 or (made := self._prepare(k, recall, threads)) is None:
+            if self._waits(1) or (made := self._prepare(k, recall, threads)) is None:
                 found = self._at_once(query.reshape(1, -1), k, threads) if self.is_plain else None
                 return found and (found[0][0], found[1][0])
             if len(self._idle) >= _MOST_PREPARED:
@@ -159,10 +180,6 @@ class Searcher:
         return found
 
     def _prepare(self, k: int, recall: float, threads: int | None) -> Callable | None:
-        # Preparing takes as long as ten searches, and compiles more, so a first query does not wait for it.
-        if not self._asked_before:
-            self._asked_before = True
-            return None
         method = self.planner.choose(k, recall, 1)
         if self.planner.exact.metric.counts_matches and not (self.values.packed and method is self.planner.exact):
             return None
@@ -262,7 +279,7 @@ class SomeRows:
         whole = self._whole
         if self._price == math.inf or self._eager or (recall < 1 and whole.planner.approximate):
             return None
-        if whole.values.damage and whole.values.array.nbytes > _MOST_READ:
+        if _is_slow_to_read(whole.values):
             return None
         searcher = whole.plain(self._rows)
         if (plain := searcher.planner.exact).suited_to(queries, k) is plain:

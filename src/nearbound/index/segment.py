@@ -68,6 +68,11 @@ class Segment:
     def count(self) -> int:
         return len(self.ids) if self.live is None else int(np.count_nonzero(self.live))
 
+    @property
+    def is_clustered(self) -> bool:
+        planner = self.whole.planner
+        return self.built and bool(planner.approximate or getattr(planner.exact, "lists", None))
+
     def live_rows(self) -> np.ndarray:
         return np.arange(len(self.ids)) if self.live is None else np.flatnonzero(self.live)
 

@@ -15,13 +15,13 @@ import numpy as np
 from nearbound.index.arrays import as_rows, as_vectors
 from nearbound.index.ids import as_ids, missing_ids
 from nearbound.index.lazy import lazy
-from nearbound.index.matches import Matches
 from nearbound.index.neighbors import Neighbors
 from nearbound.index.searchers import Found, MostRows
 from nearbound.index.segment import Segment
 from nearbound.index.vectors import as_queries, borrowed
 from nearbound.methods.batches import require_room
 from nearbound.methods.forest.settings import DEFAULT_FOREST, ForestSettings
+from nearbound.methods.matches import Matches
 from nearbound.methods.planner import EXACT_METHODS
 from nearbound.metrics.base import Metric
 from nearbound.runtime.jit import thawed
@@ -147,10 +147,13 @@ class Snapshot:
     @lazy
     def price(self) -> float:
         """The work of putting them there."""
-        head, dim = self.segments[0].whole.planner, min(self.row_length, 2048)
-        extends = self.memory is None and head.can_extend(self.count, head.changed + self.changed)  # not on disk
-        cheap = self.settings.recall == 1 or extends
-        return 1e6 + self.count * (2000 + 8 * dim) * (1 if cheap else 12)
+        head, dim, extends = self.segments[0], min(self.row_length, 2048), False
+        if self.memory is None and head.is_clustered:  # not on disk
+            from nearbound.methods.extending import can_extend
+
+            extends = can_extend(head.whole.planner, self.count, head.whole.planner.changed + self.changed)
+        dearness = (0.2 if extends else 1) if self.settings.recall == 1 else (1 if extends else 12)
+        return 1e6 + self.count * (2000 + 8 * dim) * dearness
 
     @lazy
     def is_sparse(self) -> bool:

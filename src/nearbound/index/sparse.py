@@ -54,7 +54,6 @@ class SparseSearcher(Searcher):
         return SparseSearcher(whole.only(rows))
 
     def _prepare(self, k: int, recall: float, threads: int | None) -> Callable | None:
-        asked_before, self._asked_before = self._asked_before, True
-        if asked_before and isinstance(self._method, InvertedLists) and self._method.time_for(1) < WORK_IN_A_CALL:
+        if isinstance(self._method, InvertedLists) and self._method.time_for(1) < WORK_IN_A_CALL:
             return self._method.prepare_lone(k)
         return None

@@ -2,7 +2,8 @@
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -19,6 +20,7 @@ from nearbound.stores.values import Values
 LARGEST, SMALLEST = 1e60, 1e-60
 STORAGE_TYPES = tuple(map(np.dtype, ("uint8", "int8", "float16", "float32", "float64")))
 _VALUES_AT_ONCE = 2**18
+_FEW_HALVES = 2**16  # values, which NumPy narrows in less time than a kernel takes to load
 
 
 def _is_ordinary(matrix: np.ndarray, metric: Metric) -> bool:
@@ -183,20 +185,33 @@ def _holds(dtype: np.dtype, part: np.ndarray) -> bool:
         return np.can_cast(part.dtype, dtype) or bool((part.astype(dtype) == part).all())
 
 
-def narrowest_type(matrix: np.ndarray, metric: Metric) -> np.dtype:
-    """The smallest type that holds every value exactly."""
-    step = _VALUES_AT_ONCE // matrix.shape[1]
+def _narrow_types(matrix: np.ndarray, metric: Metric) -> Iterator[np.dtype]:
+    """The types that may hold every value exactly, smallest first. The last is sure to."""
     signatures = metric.counts_matches and matrix.dtype.kind in "iu"
     candidates = STORAGE_TYPES[: 2 if signatures else -1]
     if matrix.dtype.kind == "f" and matrix.size and math.frexp(matrix.item(0))[0] * 2**11 % 1:
         candidates = candidates[3:]  # one value with more than float16's 11 bits settles it, as is usual
-    for dtype in candidates:
-        if dtype == matrix.dtype:
-            return dtype
-        parts = (matrix[start : start + step] for start in range(0, len(matrix), step))
-        if _holds(dtype, matrix[:8]) and all(_holds(dtype, part) for part in parts):
-            return dtype
-    return matrix.dtype if signatures else STORAGE_TYPES[-1]
+    yield from (dtype for dtype in candidates if dtype == matrix.dtype or _holds(dtype, matrix[:8]))
+    yield matrix.dtype if signatures else STORAGE_TYPES[-1]
+
+
+class _TooNarrow(Exception):
+    """Ends a copy into a type that turns out not to hold some value."""
+
+
+def _narrowed(rows: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    if np.can_cast(rows.dtype, dtype):
+        return rows
+    if dtype == np.float16 and rows.size > _FEW_HALVES:
+        from nearbound.stores.halves import as_halves
+
+        if (halves := as_halves(_narrowed(rows, np.dtype(np.float32)).astype(np.float32, copy=False))) is None:
+            raise _TooNarrow
+        return halves
+    with np.errstate(all="ignore"):
+        if ((narrow := rows.astype(dtype)) != rows).any():
+            raise _TooNarrow
+    return narrow
 
 
 def storage_type(dtype: Any) -> np.dtype:
@@ -219,20 +234,24 @@ def owned(
     if packed:
         require_all_valid(matrix, "vectors", metric, threads, first_row)
         return Values.of_bits(matrix)
-    copy = aligned_zeros(matrix.shape, narrowest_type(matrix, metric) if dtype is None else dtype)
 
-    def fill(part: slice) -> None:
+    def fill(copy: np.ndarray, part: slice) -> None:
         rows, first = matrix[part], first_row + part.start
         require_valid(rows, "vectors", metric, first)
         if dtype is None and rows.dtype.kind in "iu" and rows.itemsize == 8 and copy.dtype.kind == "f":
             _require_exact_integers(rows, _place_in(first))
-        copy[part] = rows if dtype is None else _rounded(rows, dtype, _place_in(first))
+        copy[part] = _narrowed(rows, copy.dtype) if dtype is None else _rounded(rows, dtype, _place_in(first))
 
-    _each_part(fill, matrix, threads)
+    for kind in _narrow_types(matrix, metric) if dtype is None else (dtype,):
+        try:
+            _each_part(partial(fill, copy := aligned_zeros(matrix.shape, kind)), matrix, threads)
+            break
+        except _TooNarrow:
+            del copy
     return Values(copy)
 
 
-def joined(parts: list[tuple[Any, np.ndarray]], metric: Metric) -> Values:
+def joined(parts: list[tuple[Any, np.ndarray]], metric: Metric, threads: int) -> Values:
     """The chosen rows of each part, one after another, in a type that holds them all."""
     like, dtype = parts[0][0], np.result_type(*(values.array for values, _ in parts))
     if isinstance(like, SparseValues):
@@ -240,16 +259,21 @@ def joined(parts: list[tuple[Any, np.ndarray]], metric: Metric) -> Values:
     if dtype not in STORAGE_TYPES and not metric.counts_matches:
         dtype = np.dtype(np.float16)  # holds both kinds of byte
     copy, first = aligned_zeros((sum(len(rows) for _, rows in parts), like.array.shape[1]), dtype), 0
-    if copy.size <= _VALUES_AT_ONCE and all(len(rows) == len(values) and not values.damage for values, rows in parts):
-        return Values(np.concatenate([values.array for values, _ in parts], out=copy), like.dim, like.packed)
     for values, rows in parts:
-        for start in range(0, len(rows), step := 16 * _VALUES_AT_ONCE // copy.shape[1]):
-            some = rows[start : start + step]
-            copy[first : first + len(some)] = values[
-                slice(start, start + step) if len(rows) == len(values) else some
-            ].array
-            first += len(some)
+        _take(values, rows, copy[first : first + len(rows)], threads)
+        first += len(rows)
     return Values(copy, like.dim, like.packed)
+
+
+def _take(values: Values, rows: np.ndarray, out: np.ndarray, threads: int) -> None:
+    def take(part: slice) -> None:
+        values.require_intact(rows[part])
+        if out.dtype == values.array.dtype:
+            values.array.take(rows[part], 0, out[part], "clip")  # any other mode goes through a buffer
+        else:
+            out[part] = values.array[rows[part]]
+
+    run_slices(take, len(rows), _VALUES_AT_ONCE // out.shape[1], threads)
 
 
 def _require_exact_integers(rows: np.ndarray, locate: Callable, name: str = "vectors") -> None:

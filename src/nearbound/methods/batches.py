@@ -8,12 +8,12 @@ import numpy as np
 
 from nearbound.collectors import Nearest, Within, deal_matches, merge_nearest, sort_lines, sort_nearest
 from nearbound.methods.base import Method
+from nearbound.methods.matches import Matches
 from nearbound.methods.plain import WORK_FOR_A_THREAD
 from nearbound.runtime.threads import run_jobs, run_slices
 from nearbound.stores.values import Values
 
 Found = tuple[np.ndarray, np.ndarray]  # rows and distances
-Flat = tuple[np.ndarray, np.ndarray, np.ndarray]  # where each query's matches start, then their rows and distances
 MAX_RESULTS = 2**29  # neighbours in one answer, which take 16 bytes each
 
 
@@ -93,10 +93,10 @@ def prepare_one(method: Method, like: Values, k: int, threads: int) -> Callable[
     return None if call is None else packing if like.packed else search
 
 
-def matches(method: Method, queries: Values, radius: float, threads: int) -> Flat:
+def matches(method: Method, queries: Values, radius: float, threads: int) -> Matches:
     """The rows within a radius of each query, closest first."""
     if found := method.at_once(queries, 0, radius):
-        return found
+        return Matches(*found)
     method = method.suited_to(len(queries), 0)
     size, threads, parts = _plan(method, len(queries), 0, threads)
     total, lock = 0, threading.Lock()
@@ -113,7 +113,7 @@ def matches(method: Method, queries: Values, radius: float, threads: int) -> Fla
             method.collect(some, collector, part, parts)
         return collector
 
-    def search(batch: slice) -> Flat:
+    def search(batch: slice) -> Matches:
         some = queries[batch]
         shares = run_jobs(lambda part: collect(some, part), parts, parts)
         starts = np.zeros(len(some) + 1, np.int64)
@@ -122,11 +122,11 @@ def matches(method: Method, queries: Values, radius: float, threads: int) -> Fla
         for share in shares:
             deal_matches(share, ends, distances, rows)
         sort_lines(starts, distances, rows)
-        return starts, rows, distances
+        return Matches(starts, rows, distances)
 
     found = run_slices(search, len(queries), size, threads, "Searching")
     if len(found) == 1:
         return found[0]
-    found.insert(0, (np.zeros(2, np.int64), np.empty(0, np.int64), np.empty(0)))  # for the first start
+    found.insert(0, Matches(np.zeros(2, np.int64), np.empty(0, np.int64), np.empty(0)))  # for the first start
     starts, rows, distances = zip(*found, strict=True)
-    return np.cumsum(np.concatenate(list(map(np.diff, starts)))), np.concatenate(rows), np.concatenate(distances)
+    return Matches(np.cumsum(np.concatenate([*map(np.diff, starts)])), np.concatenate(rows), np.concatenate(distances))

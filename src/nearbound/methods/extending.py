@@ -1,4 +1,4 @@
-"""Carries centres, edges and calibration over to changed rows, for a fraction of the cost of a build."""
+"""Carries centres, codes, edges and calibration over to changed rows, for a fraction of the cost of a build."""
 
 import math
 from dataclasses import replace
@@ -8,18 +8,24 @@ import numpy as np
 
 from nearbound.methods.batches import nearest
 from nearbound.methods.calibration import attempt, read_curves
-from nearbound.methods.kmeans import assign_encoded, encode_centres, fit_centres, means
+from nearbound.methods.kmeans import assign, assign_encoded, encode_centres, fit_centres, means
 from nearbound.methods.lists import Clustering, Lists, fit_frame, routing_geometry
 from nearbound.methods.partitions import Partitions
+from nearbound.methods.plain import PlainScan
 from nearbound.methods.planner import MOST_SAMPLES, Planner, hold_out, linked, without_hubs
-from nearbound.methods.scan import row_norms
+from nearbound.methods.scan import Scan, row_norms
 from nearbound.metrics.base import Metric
+from nearbound.runtime.instructions import GROUP
+from nearbound.runtime.jit import frozen
 from nearbound.runtime.progress import reporting
+from nearbound.stores.codes import Codes, build_codes, padded_to_groups, rearranged
 from nearbound.stores.encoded import encode
 from nearbound.stores.values import Values
 
 _CHECKED, _FEWEST_CHECKED, _K = 600, 48, 10  # queries, and their neighbours
 _MOST_CAUTION, _MOST_SLOWING = 2.0, 1.3  # past these, a fresh build is worth its cost
+_MOST_MISFIT = 0.01  # by how much new rows may raise the mean cost of all rows from their centres
+_FEWEST_ROWS = 4096
 _DRAINED = 0.5  # of a usual list's rows
 
 
@@ -53,6 +59,63 @@ def _centres(
     return np.concatenate([centres, fit_centres(frame, values, crowd, int(len(crowd) / sizes.mean()), 6, threads)])
 
 
+def can_extend(old: Planner, count: int, changed: int) -> bool:
+    """Whether the clusters of a planner may be carried over to `count` rows, `changed` rows after their fit."""
+    if not old.approximate and old.exact.metric.uses_norms:  # whose clusters are cut by norm
+        return False
+    return all(10 in curves for curves in old.curves.values()) and count >= max(_FEWEST_ROWS, 3 * changed)
+
+
+def _changed(old: Planner, kept: np.ndarray, count: int) -> int:
+    return old.changed + old.exact.count + count - 2 * len(kept)
+
+
+def _renumbered(old: Planner, kept: np.ndarray) -> np.ndarray:
+    """Each old row's new number, or -1."""
+    numbers = np.full(old.exact.count, -1, np.int32)
+    numbers[kept] = np.arange(len(kept))
+    return numbers
+
+
+def _euclidean(centres: Codes) -> Codes:
+    """Under `dot` the stored centres lack their squared lengths, which their bytes tell."""
+    if not centres.frame.products:
+        return centres
+    squares = ((centres.bytes.reshape(centres.groups, -1, GROUP, 4) - 128.0) ** 2).sum(axis=(1, 3)).ravel()
+    biases = (centres.biases + squares * centres.scales[0] ** 2 / 2).astype(np.float32)
+    return centres._replace(frame=centres.frame._replace(products=False), biases=frozen(biases))
+
+
+def _relisted(old: Lists, values: Values, rows: np.ndarray, new: np.ndarray, threads: int) -> Lists | None:
+    """The old places now hold `rows`, which keep their lists and their order. None if the `new` ones fit far worse."""
+    groups, settled = np.diff(old.starts), rows >= 0
+    settled.reshape(-1, GROUP)[old.starts[1:] - 1] = False  # a list's last group also holds rows of the next
+    labels, loose = np.repeat(np.arange(len(groups)), groups * GROUP)[settled], rows[(rows >= 0) & ~settled]
+    found = assign(_euclidean(old.centres), values, threads, np.concatenate([loose, new]))
+    usual = found.costs[: len(loose)].sum(dtype=np.float64) / max(len(loose), 1)
+    if not found.costs[len(loose) :].sum(dtype=np.float64) <= usual * (len(new) + _MOST_MISFIT * len(values)):
+        return None
+    by_second = np.argsort(found.runners_up, kind="stable")
+    rows = np.concatenate([rows[settled], np.concatenate([loose, new])[by_second]])
+    labels = np.concatenate([labels, found.labels[by_second]])
+    return Lists.of(old.centres, old.usual_contrast, labels, rows[np.argsort(labels, kind="stable")], aligned=False)
+
+
+def extended_scan(old: Planner, kept: np.ndarray, values: Values, threads: int) -> Planner | None:
+    """Like `extended`, for an exact scan. The kept rows' codes are copied, and only the new rows are encoded."""
+    scan, count, changed = old.exact, len(values), _changed(old, kept, len(values))
+    assert isinstance(scan, Scan) and scan.lists
+    if not can_extend(old, count, changed):
+        return None
+    rows = frozen(np.where(scan.codes.rows >= 0, _renumbered(old, kept)[scan.codes.rows], np.int32(-1)))
+    new = np.arange(len(kept), count, dtype=np.int32)
+    if not (lists := _relisted(scan.lists, values, rows, new, threads)):
+        return None
+    added = build_codes(scan.codes.frame, values, padded_to_groups(new), threads)[0]
+    codes = rearranged([scan.codes._replace(rows=rows), added], count, lists.rows, threads)
+    return replace(old, exact=Scan(PlainScan(values, scan.metric), codes, scan.bound, lists), changed=changed)
+
+
 def _caution(planner: Planner, queries: Values, recall: float, usual: bool, threads: int) -> float:
     """How many times more these queries miss than calibration promised; infinite if `usual` ones also got slow."""
     with reporting(None):
@@ -76,12 +139,10 @@ def extended(
 
     Some rows of all, and some of the latest, then stand for queries to check that the calibration still holds.
     """
-    count, metric = len(values), old.exact.metric
-    changed = old.changed + old.exact.count + count - 2 * len(kept)
-    if not old.can_extend(count, changed):
+    count, metric, changed = len(values), old.exact.metric, _changed(old, kept, len(values))
+    if not can_extend(old, count, changed):
         return None
-    renumbered = np.full(old.exact.count, -1, np.int32)
-    renumbered[kept] = np.arange(len(kept))
+    renumbered = _renumbered(old, kept)
     random, latest = np.random.default_rng(seed), max(count - len(kept), old.changed // 2)
     spare = random.permutation(count)[: min(2 * MOST_SAMPLES, count // 8)]
     recent = count - 1 - random.permutation(latest)[: min(_CHECKED, latest // 8)]

@@ -77,11 +77,13 @@ def assign_encoded(centres: Codes, rows: Encoded) -> Assignment:
     return out
 
 
-def assign(centres: Codes, values: Values, threads: int) -> Assignment:
-    def label(part: slice) -> Assignment:
-        return assign_encoded(centres, encode(centres.frame, values[part], as_queries=True))
+def assign(centres: Codes, values: Values, threads: int, picks: np.ndarray | None = None) -> Assignment:
+    rows = np.arange(len(values), dtype=np.int32) if picks is None else picks
 
-    parts = run_slices(label, len(values), _ROWS_IN_A_JOB, threads, "Grouping rows")
+    def label(part: slice) -> Assignment:
+        return assign_encoded(centres, encode(centres.frame, values, rows[part], as_queries=True))
+
+    parts = run_slices(label, len(rows), _ROWS_IN_A_JOB, threads, "Grouping rows")
     return Assignment(*map(np.concatenate, zip(*parts, strict=True)))
 
 

@@ -10,7 +10,7 @@ from nearbound.methods.partitions import Partitions
 from nearbound.methods.plain import PlainScan
 from nearbound.methods.planner import Planner
 from nearbound.methods.scan import Scan
-from nearbound.stores.codes import padded_to_groups
+from nearbound.stores.codes import padded_to_groups, rearranged
 
 _FEWEST_ENCODED = 64
 _FEWEST_QUERIES = 200
@@ -42,8 +42,7 @@ def gathering_work(whole: Planner, count: int) -> float:
     exact = whole.exact
     if not whole.approximate and (isinstance(exact, PlainScan) or count < _FEWEST_ENCODED):
         return np.inf
-    dim, rotates = exact.values.dim, isinstance(exact, Scan) and len(getattr(exact.codes.frame, "rotation", ())) > 0
-    return 2e5 + 8 * len(exact.values) + count * (100 + 2 * dim + rotates * dim * dim / 100)
+    return 2e5 + 8 * len(exact.values) + count * (100 + exact.values.dim)
 
 
 def gathered(whole: Planner, rows: np.ndarray, threads: int) -> Planner:
@@ -66,9 +65,13 @@ def gathered(whole: Planner, rows: np.ndarray, threads: int) -> Planner:
     if not copies:
         narrowed = exact.only(allowed)
     elif isinstance(exact, Scan) and len(rows) >= _FEWEST_ENCODED:
-        exact.values.require_intact(rows)
-        order = exact.codes.rows[allowed[exact.codes.rows] & (exact.codes.rows >= 0)]
-        narrowed = Scan.over(plain, exact.codes.frame, lists.rows if lists else padded_to_groups(order), lists, threads)
+        stored = exact.codes.rows
+        order = lists.rows if lists else padded_to_groups(stored[allowed[stored] & (stored >= 0)])
+        if exact.metric.uses_norms:  # whose bound follows the order too
+            exact.values.require_intact(rows)
+            narrowed = Scan.over(plain, exact.codes.frame, order, lists, threads)
+        else:
+            narrowed = Scan(plain, rearranged([exact.codes], len(allowed), order, threads), exact.bound, lists)
     if lists is None:
         return Planner(narrowed)
     return replace(

@@ -53,8 +53,7 @@ def part_of(rows: Any, part: slice) -> Any:
 
 
 def is_sparse(rows: Any) -> bool:
-    """Whether it is a SciPy matrix or `CsrRows`, found without importing SciPy."""
-    return type(rows) is not np.ndarray and hasattr(type(rows), "tocsr")
+    return hasattr(rows, "tocsr")
 
 
 def as_csr(rows: Any) -> Any:
