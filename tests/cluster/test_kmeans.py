@@ -71,13 +71,16 @@ def test_labels_are_exactly_nearest_on_awkward_data(through, shape):
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
-@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize(
+    "shape", [pytest.param(shape, marks=[pytest.mark.every_path] * (n < 2)) for n, shape in enumerate(SHAPES)]
+)
 def test_predicting_through_float32_gives_the_exact_labels(through, metric, shape):
     rows = sample(shape, 400, 40)[0].astype(np.float64)
-    model = KMeans(9, metric, max_iter=2).fit(rows)
+    model = KMeans(9 if metric == "cosine" else 37, metric, max_iter=2).fit(rows)
     centres, shares = model.cluster_centers_, 0.5 + np.geomspace(1e-16, 1e-3, 50)[:, None] * [[[1]], [[-1]]]
     between = (shares * centres[0] + (1 - shares) * centres[-1]).reshape(-1, 40)  # ties, and all but ties
-    for asked in (np.vstack([rows, between, 0 * rows[:1]]), between * 1e-45, np.vstack([rows, 1e45 + rows[:1]])):
+    usual = np.vstack([rows, between, 0 * rows[:1]])
+    for asked in (usual, usual.clip(-1e38, 1e38).astype("f4"), between * 1e-45, np.vstack([rows, 1e45 + rows[:1]])):
         expected = model.predict(through("plain", asked)), model.score(asked)
         assert_array_equal(model.predict(through("floats", asked)), expected[0])
         assert model.score(asked) == expected[1]

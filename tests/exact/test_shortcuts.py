@@ -98,6 +98,19 @@ def test_every_layout_gives_the_same_bits(metric, dtype):
 
 
 @pytest.mark.every_path
+@pytest.mark.parametrize(("metric", "dtype"), [("cosine", "f4"), ("euclidean", "f8"), ("chebyshev", "f4")])
+def test_bytes_in_floats_give_the_same_bits_as_other_values(metric, dtype):
+    random = np.random.default_rng(0)
+    for dim, ends in ((29, (-128, 127)), (1001, (0, 255))):
+        queries, rows = np.split(random.choice(ends, (150, dim), p=(0.4, 0.6)).astype(dtype), [27])
+        queries[0], rows[:2] = ends[1], np.array(ends)[:, None]  # the largest sums
+        for last in (ends[0], 0.1, 1e-30, 5001):
+            rows[-1, -1] = last
+            found = PlainScan(Values(rows), find_metric(metric)).matrix(Values(queries), 2)
+            np.testing.assert_array_equal(found, one_by_one(queries, rows, metric))
+
+
+@pytest.mark.every_path
 @pytest.mark.parametrize("count", [1, 31, 32, 100, 4096])
 def test_a_small_job_finds_the_nearest_and_the_matches_among_some_rows(count):
     for cloud in clouds(3).values():
@@ -168,6 +181,16 @@ def test_bad_rows_are_named_among_many_pairs():
     for sides, name in (((rows, spoiled), "b"), ((spoiled, rows), "a")):
         with pytest.raises(ValueError, match=f"Row 4321 of {name}"):
             nearbound.distance(*sides)
+
+
+@pytest.mark.parametrize("metric", ["cosine", "chebyshev", "ts-ss"])
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_bad_rows_are_named_in_a_large_matrix(metric, value):
+    rows, spoiled = np.zeros((40, 30), np.float32), np.ones((5000, 30), np.float32)
+    spoiled[4321, 1] = value
+    for sides, name in (((rows, spoiled), "b"), ((spoiled, rows), "a")):
+        with pytest.raises(ValueError, match=f"Row 4321 of {name}"):
+            nearbound.pairwise(*sides, metric)
 
 
 def test_rows_too_many_for_a_tree_after_loading_get_their_partitions(monkeypatch, tmp_path):

@@ -7,6 +7,7 @@ from samples import SHAPES, sample, with_strangers
 
 import nearbound
 from nearbound.methods import batches, sieve
+from nearbound.methods.copies import without_spare_copies
 from nearbound.methods.plain import PlainScan
 from nearbound.metrics import find_metric
 from nearbound.stores.values import Values
@@ -36,6 +37,14 @@ def test_awkward_data(shape, metric):
         rows, queries = sample(shape, 1000, dim)
         check(rows, queries, metric)
         check(rows, with_strangers(queries, rows), metric)
+
+
+@pytest.mark.parametrize("dim", [1, 16, 37])
+def test_only_rows_with_k_earlier_copies_are_spared(dim):
+    rows = np.zeros((40, dim), np.float32)
+    rows[1::2, -1] = 1
+    assert without_spare_copies(Values(rows), range(1, 40), 3).tolist() == [1, 2, 3, 4, 5, 6]
+    assert without_spare_copies(Values(rows), np.int32([8, 6, 4, 2]), 1).tolist() == [8, 6, 4, 2]
 
 
 @pytest.mark.every_path

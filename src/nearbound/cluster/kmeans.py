@@ -14,11 +14,11 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from nearbound.cluster.estimators import as_input, unchanged_on_failure
 from nearbound.cluster.fitting import Fitted, Run, at_one_length, has_collapsed, live_weights, total_cost, variance
 from nearbound.cluster.floats import FloatRows, floats_pay
 from nearbound.cluster.rows import DenseRows, Rows, codes_pay
 from nearbound.cluster.seeding import random_rows, spread_rows
+from nearbound.estimators import as_input, unchanged_on_failure
 from nearbound.index import device as devices
 from nearbound.index.arrays import as_matrix
 from nearbound.index.functions import pairwise

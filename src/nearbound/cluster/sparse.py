@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba import types
 from scipy.sparse import csr_array
 
 from nearbound.cluster.rows import VALUES_AT_ONCE, Rows, column_medians
@@ -19,6 +20,7 @@ from nearbound.index.vectors import require_all_valid
 from nearbound.metrics import find_metric
 from nearbound.metrics.base import Geometry, Metric
 from nearbound.metrics.pairs import LANES
+from nearbound.metrics.panels import transposed
 from nearbound.runtime.jit import aligned_zeros, frozen, kernel
 from nearbound.runtime.lanes import F64, I64, Code, Pointer, Value, Variable, emitted
 from nearbound.runtime.progress import reporting
@@ -27,7 +29,7 @@ from nearbound.runtime.threads import checkpoint, run_jobs, run_slices
 MOST_CENTRE_VALUES = 2**28  # a fit holds them four times over, at 8 bytes each
 _POWERS = {"cosine": 0, "manhattan": 1, "sqeuclidean": 2, "ts-ss": 4}  # of the rows' scale, in a cost
 _WORK_IN_A_JOB = 2**20  # stored values, times vectors of centres
-_AHEAD = 12  # values whose lines are being fetched
+_AHEAD = 64  # values whose lines are being fetched
 
 
 def narrowed(matrix: csr_array, start: np.ndarray | None, k: int) -> tuple[csr_array, Any, np.ndarray | None]:
@@ -107,6 +109,21 @@ def _measure_row(code: Code, rows: Any, row: Value, table: Any, out: Pointer) ->
             (out + first.to(I64)).store(find_metric(name).emit(known))
 
 
+@emitted(types.Tuple((types.int64, types.float64, types.float64)))
+def _two_least(code: Code, line: Pointer, count: Value) -> tuple[Value, Value, Value]:
+    """The first place of the least cost, that cost, and the second least."""
+    least, second = (Variable(code.constant(np.inf, F64, LANES)) for _ in range(2))
+    places = Variable(code.counting(I64, LANES))
+    with code.loop(0, count, LANES) as at:
+        own = code.counting(I64, LANES) + at
+        costs = (own < count).choose((line + at).load(LANES), np.inf)
+        second.value = second.value.at_most(least.value.at_least(costs))
+        places.value, least.value = (costs < least.value).choose(own, places.value), least.value.at_most(costs)
+    lowest = least.value.fold(Value.at_most)
+    best = least.value.equals(lowest).choose(places.value, count - 1).fold(Value.at_most)
+    return best, lowest, places.value.equals(best).choose(second.value, least.value).fold(Value.at_most)
+
+
 @kernel
 def _measure(rows: Any, start: int, stop: int, table: Any, line: Any, labels: Any, out: Any) -> None:
     """With `labels`, out[0] and out[1] get each row's two least costs. Without, out[centre] gets every cost."""
@@ -114,22 +131,28 @@ def _measure(rows: Any, start: int, stop: int, table: Any, line: Any, labels: An
     for row in range(start, stop):
         _measure_row(rows, row, table, line)
         if len(labels):
-            best, least, second = 0, line[0], np.inf
-            for centre in range(1, k):
-                second, best = min(second, max(least, line[centre])), centre if line[centre] < least else best
-                least = min(least, line[centre])
-            labels[row], out[0, row], out[1, row] = best, least, second
+            labels[row], out[0, row], out[1, row] = _two_least(line, k)
         else:
             for centre in range(k):
                 out[centre, row] = line[centre]
 
 
+@emitted()
+def _emit_transpose(code: Code, centres: Pointer, start: Value, stop: Value, table: Any, sizes: Pointer) -> None:
+    """The table's padding repeats the last centre."""
+    with code.loop(start, stop, LANES) as at, code.loop(0, centres.shape[0], LANES) as first:
+        lines = [centres.row((first + n).at_most(centres.shape[0] - 1)) for n in range(LANES)]
+        total = (sizes + first).load(LANES)
+        for n, column in enumerate(transposed([(line + at).load(LANES, stop - at) for line in lines])):
+            total += table.power.equals(1).choose(abs(column), column * column)
+            with code.when(at + n < stop, likely=True):
+                (table.lines.row(at + n) + first).store(column.to(table.lines.element))
+        (sizes + first).store(total)
+
+
 @kernel
 def _transpose(centres: Any, start: int, stop: int, table: Any, sizes: Any) -> None:
-    for column in range(np.uint64(start), np.uint64(stop)):
-        for centre in range(np.uint64(len(centres))):
-            table.lines[column, centre] = value = centres[centre, column]
-            sizes[centre] += abs(value) if table.power == 1 else value * value
+    _emit_transpose(centres, start, stop, table, sizes)
 
 
 @kernel
@@ -237,13 +260,13 @@ class SparseRows(Rows):
         table = Table(self._table, np.zeros(shape[1]), self._power)
 
         def transpose(part: slice) -> np.ndarray:
-            _transpose(frozen(centres), part.start, part.stop, table, sizes := np.zeros(k))
+            _transpose(frozen(centres), part.start, part.stop, table, sizes := np.zeros(shape[1]))
             return sizes
 
         def measure(part: slice) -> None:
             _measure(lines, part.start, part.stop, table, np.empty(k + LANES), labels, out)
 
-        table.sizes[:k] = sum(run_slices(transpose, dim, max(64, VALUES_AT_ONCE // 16 // k), self.threads))
+        table.sizes[:] = sum(run_slices(transpose, dim, max(64, VALUES_AT_ONCE // 16 // k), self.threads))
         most = self._rows_in_a_job(k)
         run_slices(measure, self.count, min(most, max(most // 8, -(-self.count // self.threads))), self.threads)
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from nearbound.stores.sparse import MAX_COLUMNS, SparseValues, SparseVector
+from nearbound.transforms.maps.base import is_sparse
 
 MAX_DIMENSIONS = 65_536
 MAX_ROWS = 2**31 - 2**16
@@ -111,7 +112,7 @@ def _convert(data: Any, name: str) -> np.ndarray:
         )
     if "pandas" in library:
         return _from_pandas_column(data)
-    if is_sparse(data):
+    if is_sparse_input(data):
         raise TypeError(f"{name} is a sparse matrix, which does not work here. Pass a dense array, as from .toarray().")
     if isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data):
         return np.where(data.mask, np.nan, data.data)
@@ -162,9 +163,9 @@ def require_matrix(array: Any, name: str) -> Any:
     return array
 
 
-def is_sparse(data: Any) -> bool:
-    sparse = sys.modules.get("scipy.sparse")  # whoever holds such a matrix has imported it
-    return isinstance(data, SparseValues | SparseVector) or (sparse is not None and sparse.issparse(data))
+def is_sparse_input(data: Any) -> bool:
+    """Searches take sparse forms of their own, beside the matrices that maps take too."""
+    return isinstance(data, SparseValues | SparseVector) or is_sparse(data)
 
 
 def _from_rows(starts: np.ndarray, columns: np.ndarray, array: np.ndarray, shape: tuple, name: str) -> SparseValues:
@@ -195,7 +196,7 @@ def as_vectors(data: Any, name: str) -> Any:
     """Like `as_array`, but sparse input gives `SparseValues`. Dense input may be as wide, to be compared with those."""
     if type(data) is np.ndarray and data.dtype in _USUAL_TYPES and data.ndim in (1, 2) and 0 < data.size < 2**24:
         return data
-    if type(data) is np.ndarray or not is_sparse(data):
+    if type(data) is np.ndarray or not is_sparse_input(data):
         return as_array(data, name, MAX_COLUMNS)
     if isinstance(data, SparseValues):
         return data

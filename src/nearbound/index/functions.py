@@ -1,11 +1,12 @@
 """Searches and distances that need no index."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nearbound.index.arrays import MAX_DIMENSIONS, as_rows, as_vectors, is_sparse, require_matrix, require_shape
+from nearbound.index.arrays import MAX_DIMENSIONS, as_rows, as_vectors, is_sparse_input, require_matrix, require_shape
 from nearbound.index.device import find_device, search_on_gpu
 from nearbound.index.neighbors import Neighbors, drop_own
 from nearbound.index.vectors import (
@@ -83,11 +84,11 @@ def _sparse_method(queries: Any, matrix: Any, metric: Metric, k: int, threads: i
     from nearbound.index.sparse import SparseSearcher, sparse_method
     from nearbound.methods.inverted.plain import SparseScan
 
-    if not is_sparse(matrix) and matrix.shape[1] <= (_FEW_ROWS if len(matrix) <= _FEW_ROWS else MAX_DIMENSIONS):
+    if not is_sparse_input(matrix) and matrix.shape[1] <= (_FEW_ROWS if len(matrix) <= _FEW_ROWS else MAX_DIMENSIONS):
         return _dense_method(queries, matrix, metric, k, threads)  # which writes out only a batch of queries at a time
     stored = as_sparse(matrix, "vectors", metric)
     wanted = as_queries(queries, stored, metric, threads)
-    if not is_sparse(matrix):  # a few wide rows, as centres are
+    if not is_sparse_input(matrix):  # a few wide rows, as centres are
         return SparseScan(stored, metric, swapped=True), wanted
     method = sparse_method(stored, metric, "auto" if len(wanted) >= _LISTS_PAY_FROM else "plain")
     SparseSearcher(method).ready(threads)
@@ -96,7 +97,7 @@ def _sparse_method(queries: Any, matrix: Any, metric: Metric, k: int, threads: i
 
 def one_off_method(queries: Any, matrix: Any, metric: Metric, k: int, threads: int) -> tuple[Method, Values]:
     """The exact method that suits this one batch, and its checked queries. A k of 0 stands for a radius."""
-    return (_sparse_method if is_sparse(queries) or is_sparse(matrix) else _dense_method)(
+    return (_sparse_method if is_sparse_input(queries) or is_sparse_input(matrix) else _dense_method)(
         queries, matrix, metric, k, threads
     )
 
@@ -144,7 +145,8 @@ def search(
     if not (found := _small(given, matrix, measure, threads, k)):
         asked, threads = as_rows(given), thread_count(threads)
         batches.require_room(len(asked) * k)
-        if recall < 1 and approximating_pays(len(asked), len(matrix)) and not (is_sparse(given) or is_sparse(matrix)):
+        is_dense = not (is_sparse_input(given) or is_sparse_input(matrix))
+        if recall < 1 and is_dense and approximating_pays(len(asked), len(matrix)):
             with one_job(len(asked), k):
                 index = _index(matrix, metric, p, recall, threads)
                 index.calibrate(asked)
@@ -177,7 +179,7 @@ def similar(
     with one_job(len(matrix), k + 1):
         index = _index(matrix, metric, p, recall, threads)
     answer = index.similar(k=k)
-    if recall < 1 and approximating_pays(len(matrix), len(matrix)) and not is_sparse(matrix):
+    if recall < 1 and approximating_pays(len(matrix), len(matrix)) and not is_sparse_input(matrix):
         from nearbound.methods.mutual import offer_back
 
         offer_back(answer.ids, answer.distances)
@@ -187,21 +189,24 @@ def similar(
 def _measured(a: Any, b: Any, measure: Metric, threads: int, how: str) -> np.ndarray:
     """`how` names the scan's method: "pairs" or "matrix"."""
     require_width(a, b.shape[-1], ("The vectors in a", "those in b"))
-    if is_sparse(a) or is_sparse(b):
+    if is_sparse_input(a) or is_sparse_input(b):
         from nearbound.methods.inverted.plain import SparseScan
 
         queries = as_sparse(a, "a", measure)
         rows = queries if b is a else as_sparse(b, "b", measure)
-        return getattr(SparseScan(rows, measure, swapped=not is_sparse(b)), how)(queries, threads)
+        return getattr(SparseScan(rows, measure, swapped=not is_sparse_input(b)), how)(queries, threads)
     require_shape(a.shape, "a")
     stored = borrowed(b, measure, packed=False if measure.name == "hamming" and a.dtype != bool else None)
-    scan = PlainScan(stored, measure)
-    if how == "pairs" and len(a) and len(b) and not (_hides_faults(a, measure) or _hides_faults(b, measure)):
-        distances = scan.pairs(borrowed(a, measure), threads)
-        if np.isfinite(distances).all():
-            return distances
+    measured = partial(getattr(PlainScan(stored, measure), how), threads=threads)
+    if len(a) and len(b) and not (_hides_faults(a, measure) or _hides_faults(b, measure)):
+        distances = measured(borrowed(a, measure))
+        telling = [distances] if how == "pairs" else [distances[0], distances[:, 0]]  # each row is in one of them
+        if not all(np.isfinite(line).all() for line in telling):
+            require_all_valid(b, "b", measure, threads)
+            require_all_valid(a, "a", measure, threads)
+        return distances
     require_all_valid(b, "b", measure, threads)
-    return getattr(scan, how)(as_queries(a, stored, measure, threads, "a"), threads)
+    return measured(as_queries(a, stored, measure, threads, "a"))
 
 
 def distance(

@@ -13,7 +13,6 @@ from nearbound.index.lazy import lazy
 from nearbound.methods import batches
 from nearbound.methods.base import Method
 from nearbound.methods.batches import Found
-from nearbound.methods.copies import KEPT_COPIES, needed_rows
 from nearbound.methods.matches import Matches
 from nearbound.methods.plain import WORK_IN_A_CALL, PlainScan
 from nearbound.methods.planner import Planner
@@ -46,10 +45,6 @@ def steady() -> Iterator[None]:
         _steady.reset(token)
 
 
-def _is_slow_to_read(values: Values) -> bool:
-    return bool(values.damage) and values.array.nbytes > _MOST_READ
-
-
 def trusting(part: str) -> None:
     """The guard of a segment that was built in memory."""
 
@@ -79,19 +74,10 @@ class Searcher:
         return method
 
     def _best(self, method: Method, queries: int, k: int, threads: int) -> Method:
-        """The planner's choice or, in place of its exact scan, a tree or a scan that skips needless copies."""
+        """The planner's choice, or a tree in place of its exact scan."""
         if self._tree and method is self.planner.exact:
             method = self._tree.instead_of(method, max(queries, 1), k, threads)
-        if method is self.planner.exact and 0 < k <= KEPT_COPIES and (queries > 1 or self._patience < 0):
-            method = self._thinned
         return self._checked(method)
-
-    @lazy
-    def _thinned(self) -> Method:
-        exact, values = self.planner.exact, self.values
-        if self.planner.forced or self.count < len(values) or _is_slow_to_read(values):
-            return exact
-        return exact if (needed := needed_rows(values)) is None else exact.only(needed)
 
     def some(self, rows: np.ndarray, once: bool = False) -> Any:
         """A searcher of just these rows, which may be used only `once`."""
@@ -279,7 +265,7 @@ class SomeRows:
         whole = self._whole
         if self._price == math.inf or self._eager or (recall < 1 and whole.planner.approximate):
             return None
-        if _is_slow_to_read(whole.values):
+        if whole.values.damage and whole.values.array.nbytes > _MOST_READ:
             return None
         searcher = whole.plain(self._rows)
         if (plain := searcher.planner.exact).suited_to(queries, k) is plain:

@@ -1,39 +1,60 @@
-"""Ties go to the row stored first, so a row with k earlier copies is never among the k nearest.
+"""Spares a search the copies of a row. No bound tells them apart, and ties go to the first, so only k can be wanted."""
 
-No bound can rule such a row out, so without this each copy would need its true distance.
-"""
+from typing import Any
 
 import numpy as np
+from numba import types
 
+from nearbound.methods.plain import numbers
+from nearbound.metrics.pairs import each_vector
+from nearbound.runtime.jit import frozen, kernel
+from nearbound.runtime.lanes import I8, I64, Code, Pointer, Value, Variable, emitted
 from nearbound.runtime.threads import run_slices
 from nearbound.stores.values import Values
 
-KEPT_COPIES = 128
-_FEWEST_ROWS, _LEAST_SHARE = 4096, 1 / 32
-_SAMPLED, _SEEN = 256, 3  # rows, and copies of one among them
-_BYTES_AT_ONCE = 2**20
+_SLOT_BITS = 12
+_BYTES_IN_A_CALL = 2**26
+_MIXER = 0x9E3779B97F4A7C15
 
 
-def _are_common(values: Values) -> bool:
-    sums = np.sort(values[np.random.default_rng(0).choice(len(values), _SAMPLED, replace=False)].checksums())
-    return bool((sums[_SEEN - 1 :] == sums[: 1 - _SEEN]).any())
+@emitted(types.int64)
+def _slot_of(code: Code, row: Pointer) -> Value:
+    state = Variable(code.counting(I64, 8))
+
+    def mix(at: Value, some: Value | None) -> None:
+        state.value = (state.value ^ (state.value >> 29) ^ (row + at).load(64, some).view(I64)) * _MIXER
+
+    each_vector(code, row.shape[0], mix, 64)
+    return (state.value * (code.counting(I64, 8) * 2 + 1)).fold() >> 64 - _SLOT_BITS
 
 
-def needed_rows(values: Values) -> np.ndarray | None:
-    """A mask without the rows that have `KEPT_COPIES` earlier copies, or None where those are too few to matter."""
-    if type(values) is not Values or values.packed or len(values) < _FEWEST_ROWS or not _are_common(values):
-        return None
-    order = np.argsort(sums := values.checksums(), kind="stable")
-    _, starts, sizes = np.unique(sums[order], return_index=True, return_counts=True)
-    is_large = sizes > KEPT_COPIES
-    rows, firsts = order[is_large.repeat(sizes)], order[starts[is_large]].repeat(sizes[is_large])
-    if len(rows) - KEPT_COPIES * is_large.sum() < _LEAST_SHARE * len(values):
-        return None
+@emitted(types.boolean)
+def _are_equal(code: Code, first: Pointer, second: Pointer) -> Value:
+    changes = Variable(code.constant(0, I8, 64))
 
-    def compare(part: slice) -> np.ndarray:
-        return (values[rows[part]].array == values[firsts[part]].array).all(axis=1)
+    def compare(at: Value, some: Value | None) -> None:
+        changes.value |= (first + at).load(64, some) ^ (second + at).load(64, some)
 
-    same = np.concatenate(run_slices(compare, len(rows), _BYTES_AT_ONCE // values.row_bytes, 1))
-    rows, firsts, needed = rows[same], firsts[same], np.ones(len(values), bool)
-    needed[rows[KEPT_COPIES:][firsts[KEPT_COPIES:] == firsts[:-KEPT_COPIES]]] = False
-    return needed
+    each_vector(code, first.shape[0], compare, 64)
+    return changes.value.differs(0).mask().equals(0)
+
+
+@kernel
+def _mark_wanted(data: Any, rows: Any, k: int, latest: Any, counts: Any, wanted: Any) -> None:
+    """A slot remembers the latest row that hashed to it, and how many copies of that came in a rising run."""
+    for place in range(len(rows)):
+        row = rows[place]
+        slot = _slot_of(data[row])
+        is_copy = counts[slot] > 0 and latest[slot] < row and _are_equal(data[row], data[latest[slot]])
+        latest[slot], counts[slot] = row, counts[slot] + 1 if is_copy else 1
+        wanted[place] = counts[slot] <= k
+
+
+def without_spare_copies(values: Values, rows: range | np.ndarray, k: int) -> np.ndarray:
+    """The rows, less most of those that have k earlier copies among them."""
+    rows, data, wanted = numbers(rows), values.array.view(np.uint8), np.empty(len(rows), bool)
+    values.require_intact(rows)
+    table = np.zeros((2, 2**_SLOT_BITS), np.int64)
+    size = _BYTES_IN_A_CALL // values.row_bytes
+    run_slices(lambda part: _mark_wanted(data, rows[part], k, *table, wanted[part]), len(rows), size, 1)
+    return frozen(rows[wanted])

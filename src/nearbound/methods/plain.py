@@ -1,6 +1,8 @@
 """The plain scan: the true distance to every row."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,19 +12,20 @@ from nearbound.collectors import Nearest, finish_one, offer_all, threshold
 from nearbound.methods import small
 from nearbound.methods.base import MOST_RANKED, Method, Work, pair_work
 from nearbound.metrics.base import Metric
-from nearbound.metrics.pairs import ROWS_AT_ONCE, measure_address, zipped_address
-from nearbound.metrics.panels import PANEL_ROWS, panel_address
+from nearbound.metrics.pairs import Element, zipped_address
+from nearbound.metrics.panels import MOST_QUERIES, PANEL_ROWS, WIDEST_PANEL, bytes_pay, panel_address, spare_lines
 from nearbound.runtime.jit import frozen, inner, kernel
-from nearbound.runtime.lanes import F64, Code, Pointer, Value, Variable, emitted
+from nearbound.runtime.lanes import F64, VOID, Code, Pointer, Value, Variable, emitted
 from nearbound.runtime.prepared import prepared
 from nearbound.runtime.threads import checkpoint, run_jobs, run_slices
+from nearbound.stores.seals import emit_test
 from nearbound.stores.shorts import GEOMETRIES
 from nearbound.stores.values import Measure, Values, is_ordinary, measure_rows, widen
 
 WORK_IN_A_CALL = 3e7  # some tens of milliseconds, so that Ctrl-C is prompt
 FETCHED_AHEAD = 8  # rows
 WORK_FOR_A_THREAD = 1.5e5  # less is not worth waking one
-_PANELS_PAY_FROM, _WIDEST_PANEL = 8, 1024  # queries, and values in a row
+_PANELS_PAY_FROM = 8  # queries
 _SIEVE_PAYS_FROM = 4e4  # work
 _RUN = 32  # distances that are tested together
 
@@ -33,11 +36,12 @@ def can_sieve(metric: Metric) -> bool:
 
 def _slots(values: Values) -> int:
     """How many widened queries fit in cache together."""
-    return max(4, min(64, 3 * 2**14 // values.array.shape[1] & -4))
+    return max(4, min(MOST_QUERIES, 2**16 // values.array.shape[1] & -8))
 
 
-def _block(values: Values) -> int:
-    return max(16, min(256, 2**19 // values.row_bytes & -PANEL_ROWS))
+def _block(values: Values, slots: int) -> int:
+    """How many rows are measured at a time."""
+    return max(16, min(1024 if slots == 1 else 256, 2**19 // values.row_bytes & -PANEL_ROWS))
 
 
 @emitted(types.UniTuple(types.float64, 2))
@@ -94,29 +98,42 @@ def _search_one(state: Any) -> int:
     return finish_one(collector, is_ordinary(measure))
 
 
+def _emit_measure(code: Code, measure: Any, picks: Pointer, count: Value, *queries_and_out: Any) -> None:
+    """Like `measure_rows`, but the routine's last arguments are given."""
+    emit_test(code, measure.seals, measure.data, picks, count)
+    code.call(measure.routine, VOID, measure.data, measure.queries.width, measure.dim, picks, count, *queries_and_out)
+
+
+@emitted()
+def _measure_in_place(code: Code, measure: Any, slots: Value, picks: Pointer, out: Pointer) -> None:
+    queries = measure.widened, slots, measure.widened.shape[1]
+    _emit_measure(code, measure, picks, picks.shape[0], *queries, out + picks[0], out.shape[1])
+
+
 @kernel
-def _write_block(measure: Any, first: int, slots: int, rows: Any, out: Any) -> None:
-    block = measure.distances.shape[1] - 4
+def _write_block(measure: Any, first: int, slots: int, rows: Any, block: int, out: Any) -> None:
+    """The routines write whole vectors, so the last few rows' distances take a detour."""
+    whole = len(rows) & -PANEL_ROWS
     for slot in range(slots):
         widen(measure.queries, first + slot, measure.widened[slot])
-    for start in range(0, len(rows), block):
-        count = min(block, len(rows) - start)
-        measure_rows(measure, slots, rows[start:], count)
+    for start in range(0, whole, block):
+        _measure_in_place(measure, slots, rows[start : min(start + block, whole)], out[first:])
+    if whole < len(rows):
+        measure_rows(measure, slots, rows[whole:], len(rows) - whole)
         for slot in range(slots):
-            line, distances = out[first + slot, rows[start] :], measure.distances[slot]
-            for place in range(count):
-                line[place] = distances[place]
+            for place in range(whole, len(rows)):
+                out[first + slot, rows[place]] = measure.distances[slot, place - whole]
+
+
+@emitted()
+def _measure_zipped(code: Code, measure: Any, first: Value, step: Value, picks: Pointer, out: Pointer) -> None:
+    queries, count = measure.queries.data, picks.shape[0]
+    _emit_measure(code, measure, picks, count, queries.row(first * step), count, queries.shape[1] * step, out, count)
 
 
 @kernel
-def _write_pairs(measure: Any, queries: Any, rows: Any, out: Any) -> None:
-    for first in range(0, len(out), ROWS_AT_ONCE):
-        count = min(ROWS_AT_ONCE, len(out) - first)
-        for n in range(count):
-            widen(measure.queries, queries[first + n], measure.widened[n])
-        measure_rows(measure, count, rows[first:], count)
-        for n in range(count):
-            out[first + n] = measure.distances[0, n]
+def _write_pairs(measure: Any, first: int, step: int, rows: Any, out: Any) -> None:
+    _measure_zipped(measure, first, step, rows, out)
 
 
 def numbers(part: slice | range | np.ndarray) -> np.ndarray:
@@ -194,14 +211,19 @@ class PlainScan(Method):
             _search_one, (self.measure(query)[0], numbers(range(1)), numbers(self.share(part, parts)), collector)
         )
 
-    def measure(self, queries: Values) -> tuple[Measure, int]:
+    def _takes_panels(self, queries: int) -> bool:
+        pay = queries >= _PANELS_PAY_FROM and self.metric.work < 4 and self.values.array.shape[1] <= WIDEST_PANEL
+        return (pay or self.values.is_short_bits) and self.count >= PANEL_ROWS
+
+    def measure(self, queries: Values, as_bytes: bool = False) -> tuple[Measure, int]:
         """Space for these queries, and how many rows one kernel call may take."""
-        slots = max(1, min(_slots(self.values), len(queries)))
-        step = int(WORK_IN_A_CALL / (slots + 4) / pair_work(self.values, self.metric))
-        panels = slots >= _PANELS_PAY_FROM and self.metric.work < 4 and self.values.array.shape[1] <= _WIDEST_PANEL
-        panels = (panels or self.values.is_short_bits) and self.count >= PANEL_ROWS
-        layout = panel_address if panels else measure_address
-        return self.values.measure(self.metric, queries, slots, _block(self.values), layout), max(step, 16)
+        values, slots = self.values, max(1, min(_slots(self.values), len(queries)))
+        step = max(16, int(WORK_IN_A_CALL / (slots + 4) / pair_work(values, self.metric)))
+        if not self._takes_panels(len(queries)):
+            return values.measure(self.metric, queries, slots, _block(values, slots)), step
+        layout = partial(panel_address, only_width=values.array.shape[1] * values.is_short_bits, as_bytes=as_bytes)
+        measure = values.measure(self.metric, queries, spare_lines(slots) + slots, _block(values, slots), layout)
+        return measure._replace(widened=measure.widened[-slots:], distances=measure.distances[:slots]), step
 
     def matrix(self, queries: Values, threads: int) -> np.ndarray:
         """(queries, rows) distances."""
@@ -209,30 +231,39 @@ class PlainScan(Method):
         if not out.size:
             return out
         threads = max(1, min(threads, int(len(queries) * self.work.arithmetic / WORK_FOR_A_THREAD)))
-        measure, step = self.measure(queries)
+        panels = self._takes_panels(len(queries))
+        as_bytes = panels and bytes_pay(self.metric, queries.array, self.values.array, threads)
+        measure, step = self.measure(queries, as_bytes)
         slots = len(measure.widened)
         tall = slots * max(1, min(step // len(self.values), len(queries) // slots // threads // 4))
         down = -(-len(queries) // tall)
-        wide = min(step, -(-len(self.values) // -(-threads // down)))
+        # The last line of jobs can be short, so where there are few, the threads share each.
+        wide = min(step, -(-len(self.values) // (threads if down < 4 * threads else 1))) + PANEL_ROWS - 1 & -PANEL_ROWS
         across = -(-len(self.values) // wide)
+        # Panels serve all queries at once. The other routine returns to its rows, which must stay in cache.
+        block = wide if panels else _block(self.values, slots)
 
         def fill(number: int) -> None:
             top, left = number // across * tall, number % across * wide
-            rows, own = numbers(range(left, min(left + wide, len(self.values)))), self.measure(queries)[0]
+            rows, own = numbers(range(left, min(left + wide, len(self.values)))), self.measure(queries, as_bytes)[0]
             for first in range(top, min(top + tall, len(queries)), slots):
-                _write_block(own, first, min(slots, len(queries) - first), rows, out)
+                _write_block(own, first, min(slots, len(queries) - first), rows, block, out)
 
         run_jobs(fill, down * across, threads, "Measuring")
         return out
 
     def pairs(self, queries: Values, threads: int) -> np.ndarray:
         """The distance of query i from the scan's row i. A single query or row is paired with all of the others."""
+
+        def layout(metric: Metric, element: Element) -> int:
+            return zipped_address(metric, element, replace(element, dtype=queries.array.dtype.str))
+
         out = np.empty(self.count if len(queries) == 1 else len(queries))
+        measure = self.values.measure(self.metric, queries, 0, 0, layout)  # it needs no space, so threads share it
 
         def fill(part: slice) -> None:
-            sides = range(len(queries)), self._rows
-            picks = (numbers(s[part]) if len(s) > 1 else frozen(numbers(s).repeat(len(out[part]))) for s in sides)
-            _write_pairs(self.values.measure(self.metric, queries, ROWS_AT_ONCE, 0, zipped_address), *picks, out[part])
+            rows = numbers(self._rows[part]) if self.count > 1 else frozen(numbers(self._rows).repeat(len(out[part])))
+            _write_pairs(measure, part.start, int(len(queries) > 1), rows, out[part])
 
         run_slices(fill, len(out), int(WORK_FOR_A_THREAD / 4 / pair_work(self.values, self.metric)), threads)
         return out

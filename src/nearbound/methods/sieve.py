@@ -7,6 +7,7 @@ import numpy as np
 
 from nearbound.collectors import Nearest, narrowed
 from nearbound.methods.base import Method
+from nearbound.methods.copies import without_spare_copies
 from nearbound.methods.crowds import can_split, crowds
 from nearbound.methods.plain import WORK_IN_A_CALL, PlainScan, numbers
 from nearbound.methods.shortlist import Shortlist, hold, settle_all
@@ -119,6 +120,8 @@ class Sieve(Method):
         rest, limits = self._pass(queries, self.plain.share(part, parts), collector, most_measured)
         if not len(rest):
             return
+        if collector.k:
+            rest = without_spare_copies(self.values, rest, collector.k)
         few = []
         for crowd, reach in crowds(queries, self.metric, limits, _WIDEST_CROWD):
             if len(crowd) < _SMALLEST_CROWD or reach == np.inf:

@@ -5,12 +5,17 @@ from dataclasses import dataclass
 from nearbound.metrics.base import Geometry, Metric
 from nearbound.metrics.pairs import Pairs
 from nearbound.runtime.elementary import power
-from nearbound.runtime.lanes import F64, I64, Value
+from nearbound.runtime.lanes import F64, I32, I64, Value
+
+
+def _larger(a: Value, b: Value) -> Value:
+    """Comparing the bits as integers orders non-negative floats and, unlike a float maximum, keeps NaN."""
+    bits = I64 if a.element == F64 else I32
+    return a.view(bits).at_least(b.view(bits)).view(a.element)
 
 
 def _widest_gap(pairs: Pairs) -> Value:
-    # Comparing the bits as integers orders non-negative floats and, unlike a float maximum, keeps NaN.
-    return pairs.total(lambda q, x: abs(q - x), combine=lambda a, b: a.view(I64).at_least(b.view(I64)).view(F64))
+    return pairs.total(lambda q, x: abs(q - x), combine=_larger)
 
 
 class Manhattan(Metric):

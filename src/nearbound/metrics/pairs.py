@@ -16,10 +16,25 @@ from numba import types
 from nearbound.metrics.base import Metric
 from nearbound.runtime import instructions
 from nearbound.runtime.jit import routine_address
-from nearbound.runtime.lanes import F16, F32, F64, I16, I32, I64, Code, Pointer, Value, Variable, emitted, lane_totals
+from nearbound.runtime.lanes import (
+    F16,
+    F32,
+    F64,
+    I8,
+    I16,
+    I32,
+    I64,
+    Code,
+    Pointer,
+    Value,
+    Variable,
+    emitted,
+    lane_totals,
+)
 
 LANES = 8
 ROWS_AT_ONCE = 4
+_ZIPPED_AHEAD = 2 * ROWS_AT_ONCE  # rows
 Combine = Callable[[Value, Value], Value]
 
 
@@ -83,6 +98,9 @@ class Pairs:
     def _pairs(self) -> list[tuple[int, int]]:
         return [(q, x) for q in range(len(self.queries)) for x in range(len(self.rows))]
 
+    def _query(self, start: Pointer, offset: Value, count: Value | None) -> Value:
+        return (start.view(I64 if self.element.as_integer else F64) + offset).load(LANES)
+
     def total(self, term: Callable[..., Value], *per_pair: Value, combine: Combine = Value.__add__) -> Value:
         """Combine `term(q, x, *per_pair)` over the dimensions. The term must be 0 where q and x are."""
         return self._sweep(term, per_pair, combine, with_squares=False)[0]
@@ -98,7 +116,7 @@ class Pairs:
         sums = [Variable(self.code.constant(0, kind, LANES)) for _ in range(len(pairs) + squared)]
 
         def add(offset: Value, count: Value | None) -> None:
-            queries = [(query.view(kind) + offset).load(LANES) for query in self.queries]
+            queries = [self._query(query, offset, count) for query in self.queries]
             rows = [self.element.load(row, offset, count) for row in self.rows]
             for row in self.upcoming:
                 (row + offset * np.dtype(self.element.dtype).itemsize).prefetch()
@@ -116,8 +134,15 @@ class Pairs:
         return results
 
 
+@dataclass
 class _Zipped(Pairs):
-    """Each query against the row of the same number."""
+    """Each query, as it is stored, against the row of the same number."""
+
+    query_element: Element
+
+    def _query(self, start: Pointer, offset: Value, count: Value | None) -> Value:
+        (start + (offset + self.width * _ZIPPED_AHEAD) * np.dtype(self.query_element.dtype).itemsize).prefetch()
+        return self.query_element.load(start, offset, count)
 
     def _pairs(self) -> list[tuple[int, int]]:
         return [(n, n) for n in range(len(self.rows))]
@@ -187,18 +212,25 @@ def measure_address(metric: Metric, element: Element) -> int:
 
 
 @cache
-def zipped_address(metric: Metric, element: Element) -> int:
-    """Like `measure_address`, but it writes one line: the distance of each of four queries from its own row."""
+def zipped_address(metric: Metric, element: Element, query_element: Element) -> int:
+    """Like `measure_address`, but it writes one line: the distance of each picked row from the query at its place.
+
+    The queries are not widened, and their stride is in bytes. Nothing past `count` distances is written.
+    """
 
     def emit(code: Code, arguments: list) -> None:
         data, width, dim, picks, count, queries, _, query_stride, out, _ = arguments
         stride = width * np.dtype(element.dtype).itemsize
-        rows = [data + picks[(count - 1).at_most(n)].to(I64) * stride for n in range(ROWS_AT_ONCE)]
-        starts = [queries + query_stride * n for n in range(ROWS_AT_ONCE)]
-        upcoming = [row + stride * (2 * ROWS_AT_ONCE) for row in rows]
-        out.store(metric.emit(_Zipped(code, element, starts, rows, width, dim, upcoming)))
+        with code.loop(0, count, ROWS_AT_ONCE) as first:
+            places = [(first + n).at_most(count - 1) for n in range(ROWS_AT_ONCE)]
+            rows = [data + picks[place].to(I64) * stride for place in places]
+            starts = [queries.view(I8) + query_stride * place for place in places]
+            upcoming = [row + stride * _ZIPPED_AHEAD for row in rows]
+            distances = metric.emit(_Zipped(code, element, starts, rows, width, dim, upcoming, query_element))
+            for n, place in enumerate(places):
+                out[place] = distances[n]
 
-    return measuring_routine(f"zipped {metric} {element}", emit)
+    return measuring_routine(f"zipped {metric} {element} {query_element}", emit)
 
 
 def measuring_routine(name: str, body: Callable[[Code, list], None]) -> int:

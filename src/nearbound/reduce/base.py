@@ -13,7 +13,7 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils.validation import check_is_fitted, check_random_state
 from threadpoolctl import ThreadpoolController
 
-from nearbound.cluster.estimators import as_input, unchanged_on_failure
+from nearbound.estimators import as_input, unchanged_on_failure
 from nearbound.files.errors import BadFile
 from nearbound.files.saved import Saved, Stored
 from nearbound.index.vectors import whole_number

@@ -15,11 +15,11 @@ from nearbound.transforms.maps.ahead import Ahead
 from nearbound.transforms.maps.base import Map, as_floats, zero_padded
 
 _LANES = 16
-_BLOCK = 48  # rows that are centred at a time, and stay in the cache for all panels
+BLOCK = 48  # rows that are centred at a time, and stay in the cache for all panels
 
 
 @emitted()
-def _multiply_block(
+def multiply_block(
     code: Code, rows: Pointer, count: Value, panels: Pointer, width: Value, upcoming: Pointer, out: Pointer
 ) -> None:
     """The sums of `linear.multiply`, without the work on a last panel's padding, which few components mostly are."""
@@ -33,12 +33,19 @@ def _multiply_block(
                 multiply_columns(rows, count, panels, out, column, range(0, across * lanes, lanes), many, ahead.fetch)
 
 
-@emitted()
-def _centre_row(code: Code, row: Pointer, centre: Pointer, out: Pointer) -> None:
-    """In float64, so a far centre costs no digits."""
-    with code.loop(0, row.shape[0], _LANES) as at:
-        value = (row + at).load(_LANES, row.shape[0] - at).to(F64) - (centre + at).load(_LANES)
-        (out + at).store(value.to(out.element))
+@emitted(types.float64)
+def centre_block(code: Code, rows: Pointer, centre: Pointer, out: Pointer) -> Value:
+    """Subtract in the centre's type, where float64 keeps a far one from costing digits. Returns the largest size."""
+    peaks, width, whole = Variable(code.constant(0, out.element, _LANES)), rows.shape[1], rows.shape[1] & -_LANES
+    with code.loop(0, rows.shape[0]) as n:
+        own = Variable(code.constant(0, out.element, _LANES))
+        for start, stop, some in ((0, whole, None), (whole, width, width - whole)):
+            with code.loop(start, stop, _LANES) as at:
+                value = (rows.row(n) + at).load(_LANES, some).to(centre.element) - (centre + at).load(_LANES)
+                (out.row(n) + at).store(value := value.to(out.element))
+                own.value = own.value.at_least(abs(value))
+        peaks.value = peaks.value.at_least(own.value)
+    return peaks.value.fold(Value.at_least).to(F64)
 
 
 @emitted(types.boolean)
@@ -59,9 +66,8 @@ def _project(rows: Any, centre: Any, panels: Any, bias: Any, centred: Any, sums:
     finite, block = True, len(centred)
     for first in range(0, len(rows), block):
         count = min(block, len(rows) - first)
-        for n in range(count):
-            _centre_row(rows[first + n], centre, centred[n])
-        _multiply_block(centred, count, panels, out.shape[1], rows[first + count : first + count + block], sums)
+        centre_block(rows[first : first + count], centre, centred)
+        multiply_block(centred, count, panels, out.shape[1], rows[first + count : first + count + block], sums)
         finite &= _deliver(sums, bias, out[first : first + count])
     return finite
 
@@ -88,9 +94,9 @@ class Affine(Map):
         return centre, as_panels(self.weights, self.dtype), bias
 
     def fill(self, rows: Any, out: np.ndarray) -> bool:
-        (centre, panels, bias), block = self._operands, min(_BLOCK, len(out))
-        centred = (aligned_zeros if block == _BLOCK else np.zeros)((block, len(centre) + _LANES), self.dtype)
-        sums = (aligned_zeros if block == _BLOCK else np.zeros)((block, len(bias)), self.dtype)
+        (centre, panels, bias), block = self._operands, min(BLOCK, len(out))
+        centred = (aligned_zeros if block == BLOCK else np.zeros)((block, len(centre) + _LANES), self.dtype)
+        sums = (aligned_zeros if block == BLOCK else np.zeros)((block, len(bias)), self.dtype)
         return _project(as_floats(rows), centre, panels, bias, centred, sums, out)
 
 

@@ -53,7 +53,8 @@ def part_of(rows: Any, part: slice) -> Any:
 
 
 def is_sparse(rows: Any) -> bool:
-    return hasattr(rows, "tocsr")
+    """Whether it is a SciPy matrix or `CsrRows`, found without importing SciPy."""
+    return type(rows) is not np.ndarray and hasattr(type(rows), "tocsr")
 
 
 def as_csr(rows: Any) -> Any:

@@ -4,9 +4,34 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numba import types
 
+from nearbound.runtime.jit import frozen, kernel
+from nearbound.runtime.lanes import Code, Pointer, Value, Variable, emitted
 from nearbound.runtime.threads import run_slices
 from nearbound.transforms.maps.base import VALUES_AT_ONCE, Map, is_sparse, require_finite
+
+_LANES = 16
+
+
+@emitted(types.boolean)
+def _emit_picking(code: Code, rows: Pointer, picks: Pointer, out: Pointer) -> Value:
+    width, zeros = rows.shape[1], Variable(code.constant(0, rows.element, _LANES))
+    with code.loop(0, rows.shape[0]) as row:
+        own = Variable(code.constant(0, rows.element, _LANES))
+        for start, stop, some in ((0, width & -_LANES, None), (width & -_LANES, width, width & _LANES - 1)):
+            with code.loop(start, stop, _LANES) as at:
+                own.value += (rows.row(row) + at).load(_LANES, some) * 0
+        zeros.value += own.value
+        with code.loop(0, picks.shape[0]) as n:
+            out.row(row)[n] = rows.row(row)[picks[n]]
+    return zeros.value.fold().equals(0)
+
+
+@kernel
+def _pick(rows: Any, picks: Any, out: Any) -> bool:
+    """Returns whether every value is finite, also those that are not picked."""
+    return _emit_picking(rows, picks, out)
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +57,8 @@ class Columns(Map):
         out = np.empty((len(rows), len(self.picks)), rows.dtype)
 
         def fill(part: slice) -> bool:
+            if rows.dtype in (np.float32, np.float64) and rows.flags.c_contiguous:  # in one pass
+                return _pick(frozen(rows[part]), frozen(self.picks), out[part])
             out[part] = rows[part, : len(self.picks)] if leading else rows[part].take(self.picks, axis=1)
             return bool(np.isfinite(rows[part]).all())
 
