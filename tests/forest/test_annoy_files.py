@@ -79,6 +79,15 @@ def test_annoy_finds_as_much_in_our_trees_as_in_its_own(metric, tmp_path):
     assert found[1] > found[0] - 0.02
 
 
+@pytest.mark.parametrize("dim", [20, 32])
+def test_tight_clumps_are_split_by_planes_under_dot(dim, tmp_path):
+    random, format = np.random.default_rng(0), AnnFormat(dim, "dot")
+    centres = random.normal(size=(8, dim)) * random.uniform(0.3, 1, (8, 1))
+    rows = random.choice(centres, 3000) + 1e-3 * random.normal(size=(3000, dim))
+    nodes = np.fromfile(written(AnnoyIndex, tmp_path / "a.ann", "dot", rows), np.int32).reshape(-1, format.stride)
+    assert nodes[nodes[:, 0] > format.leaf, format.vector :].any(axis=1).mean() > 0.97
+
+
 @pytest.mark.every_path
 @pytest.mark.parametrize("metric", ["angular", "euclidean", "manhattan", "dot"])
 @pytest.mark.parametrize("shape", ["near duplicates", "offset", "tiny", "huge", "zero rows", "wild norms", "sparse"])

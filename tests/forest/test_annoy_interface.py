@@ -1,8 +1,10 @@
 """The drop-in behaves as Annoy does, except that it raises where Annoy crashes or corrupts."""
 
 import copy
+import mmap
 import os
 import pickle
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import annoy
@@ -10,7 +12,7 @@ import numpy as np
 import pytest
 from samples import embeddings
 
-from nearbound.annoy import AnnoyIndex
+from nearbound.annoy import AnnoyIndex, storage
 
 METRICS = ["angular", "euclidean", "manhattan", "dot", "hamming"]
 
@@ -202,6 +204,30 @@ def test_on_disk_build_makes_the_same_file(tmp_path):
     index.unbuild(), index.add_item(700, rows[0] * 99), index.build(2)
     assert reader.get_nns_by_item(0, 700) == before  # it keeps the file that it mapped
     assert reader.load(path) and reader.get_nns_by_item(0, 1, -2) == index.get_nns_by_item(0, 1, -2) == [700]
+
+
+def test_on_disk_build_cuts_no_mapped_file_where_that_is_refused(tmp_path, monkeypatch):
+    mappings, rows, cut_to = weakref.WeakSet(), embeddings(70, 6), storage.OnDisk.cut_to
+
+    class Mapping(mmap.mmap):
+        def __init__(self, *_):
+            mappings.add(self)
+
+    monkeypatch.setattr("nearbound.annoy.index._CAN_CUT_MAPPED_FILES", False)
+    monkeypatch.setattr(mmap, "mmap", Mapping)
+    monkeypatch.setattr(storage.OnDisk, "cut_to", lambda *given: pytest.fail("mapped") if mappings else cut_to(*given))
+    (index := AnnoyIndex(6, "euclidean")).on_disk_build(tmp_path / "disk.ann")
+    for item, vector in enumerate(rows):
+        index.add_item(item, vector)
+    assert index.get_distance(0, 69) == pytest.approx(np.linalg.norm(rows[0].astype(float) - rows[69]))
+    assert mappings and index.build(1) and index.get_nns_by_item(69, 1) == [69]
+
+
+def test_get_distance_follows_the_items():
+    index = AnnoyIndex(2, "manhattan")
+    for item in (0, 1, 5000, 1):  # which moves them, and then overwrites one
+        index.add_item(item, [item, 1 + index.get_n_items()])
+        assert index.get_distance(item, np.int64(0)) == item + index.get_item_vector(item)[1] - 1
 
 
 def test_threads_add_and_search_together(tmp_path):

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nearbound.annoy.arguments import as_int32
+from nearbound.annoy.arguments import as_id, as_int32
 from nearbound.annoy.storage import InMemory, OnDisk
 from nearbound.files.ann import METRICS, AnnFile, AnnFormat
 from nearbound.methods.forest import space as spaces
@@ -30,7 +30,7 @@ _GEOMETRIES = {
     "hamming": spaces.BITS,
 }
 _FREE_SEARCHES, _ENCODED_FOR_ONE_FOUND = 10, 32
-_put_request = struct.Struct("ii").pack_into
+_put_request = struct.Struct("iii").pack_into
 
 
 def _layout(format: AnnFormat) -> Layout:
@@ -51,8 +51,8 @@ def _rows(format: AnnFormat, items: np.ndarray) -> Rows:
     return Values(np.empty((0, format.dim), np.float32)).rows()._replace(data=data)
 
 
-def _ruler(format: AnnFormat) -> Ruler:
-    query = aligned_zeros(format.width, np.int32)
+def _ruler(format: AnnFormat, items: np.ndarray) -> Ruler:
+    query = aligned_zeros(format.width + LANES, np.int32)[: format.width]
     block = aligned_zeros((BLOCK + LANES, format.width), np.int32)
     # With a dimension of 1, the share of bits that differ is their count.
     stored, asked = (
@@ -60,19 +60,14 @@ def _ruler(format: AnnFormat) -> Ruler:
         for words in (block, query[None])
     )
     measure = stored.measure(find_metric(METRICS[format.metric]), asked, 1, BLOCK)
-    return Ruler(_GEOMETRIES[format.metric], measure, query, block, np.arange(BLOCK, dtype=np.int32))
+    words, places = frozen(items.reshape(-1)), np.arange(BLOCK, dtype=np.int32)
+    return Ruler(_GEOMETRIES[format.metric], _layout(format), words, measure, query, block, places)
 
 
-def pair_measurer(format: AnnFormat) -> Callable[[Any, Any], float]:
-    """A function, for one thread at a time, from the bytes of two vectors to their distance."""
-    ruler = _ruler(format)
-    call, first, second = prepared(measure_pair, ruler), ruler.query.data.cast("B"), ruler.block[0].data.cast("B")
-
-    def measure(one: Any, other: Any) -> float:
-        first[:], second[:] = one, other
-        return call()
-
-    return measure
+def pair_measurer(format: AnnFormat, items: np.ndarray) -> tuple[memoryview, Callable[[], float]]:
+    """For one thread at a time: the place to write two ids, and a call that gives their distance."""
+    pair = np.zeros(2, np.int32)
+    return pair.data, prepared(measure_pair, (_ruler(format, items), pair))
 
 
 class _Caller(NamedTuple):
@@ -100,7 +95,7 @@ class ItemForest:
     ) -> None:
         """Without `codes`, the first searches make them."""
         self.format, self.items, self.words, self.roots = format, frozen(items), frozen(words), frozen(roots)
-        self.codes, self._file, self._space = codes, file, _space(format)
+        self.codes, self._file, self._space, self._count = codes, file, _space(format), len(items)
         self._idle: list[_Caller] = []
         self._draft: ByteRows | None = None
         self._searches = self._encoded = 0
@@ -151,18 +146,18 @@ class ItemForest:
         return cls(format, items, trees.finished(), roots, codes)
 
     def _caller(self) -> _Caller:
-        format, ruler, request = self.format, _ruler(self.format), np.zeros(2, np.int32)
-        trees = Trees(_layout(format), len(self.items), self.roots, self.words)
+        ruler, request = _ruler(self.format, self.items), np.zeros(3, np.int32)
+        trees = Trees(ruler.layout, len(self.items), self.roots, self.words)
         queries = Points.of(self._space, ruler.measure.queries)
         search = Search.empty(trees, self.codes or ByteRows.none(self._space), queries, len(self.items) + 1)
-        call = prepared(
-            search_items, ItemSearch(search, ruler, self.items.reshape(-1), request, np.zeros(BLOCK, np.int32))
-        )
+        call = prepared(search_items, ItemSearch(search, ruler, request, np.zeros(BLOCK, np.int32)))
         best = search.best.rows[0].data, search.best.distances[0].data
         return _Caller(call, request.data, ruler.query.data.cast("B"), *best, search.counters)
 
-    def nearest(self, vector: Any, n: int, search_k: int, with_distances: Any) -> Any:
-        """`vector` is the bytes of a node's vector."""
+    def nearest(self, item: Any, vector: Any, n: int, search_k: int, with_distances: Any) -> Any:
+        """The query is the bytes of a node's `vector` or, if that is None, the item with the user's id `item`."""
+        if vector is None and (type(item) is not int or not 0 <= item < self._count):
+            item = as_id(item, self._count)
         idle = self._idle
         try:
             caller = idle.pop()
@@ -170,10 +165,11 @@ class ItemForest:
             caller = self._caller()
         call, request, query, ids, distances, counters = caller
         try:
-            _put_request(request, 0, n, search_k)
+            _put_request(request, 0, n, search_k, item)
         except struct.error:
-            _put_request(request, 0, as_int32(n), as_int32(search_k))
-        query[:] = vector
+            _put_request(request, 0, as_int32(n), as_int32(search_k), item)
+        if vector is not None:
+            query[:] = vector
         count = call()
         if count < 0:
             assert self._file is not None

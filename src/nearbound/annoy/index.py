@@ -16,12 +16,14 @@ from nearbound.annoy.lists import list_reader
 from nearbound.annoy.storage import InMemory, OnDisk, write_words
 from nearbound.files.ann import METRICS, AnnFile, AnnFormat
 from nearbound.files.replacing import replacing
+from nearbound.methods.forest.items import NO_ITEM
 from nearbound.runtime.threads import MAX_THREADS, thread_count
 
 if TYPE_CHECKING:
     from nearbound.index.index import Index
 
 _DEFAULT_SEED = 1234567890987654321
+_CAN_CUT_MAPPED_FILES = os.name != "nt"
 _UNSAID: Any = object()
 
 
@@ -92,7 +94,7 @@ class AnnoyIndex:
         self._packed, self._read_list = vector_packer(self._format), list_reader(self._format)
         self._stride = self._format.stride
         self._node_bytes, self._vector_at = 4 * self._stride, 4 * self._format.vector
-        self._measurers: list[Callable[[Any, Any], float]] = []
+        self._has_bits = self._format.metric == "hamming"
         self._verbose = self._built = False
         self._clear()
 
@@ -107,6 +109,7 @@ class AnnoyIndex:
         self._nodes, self._room, self._words = nodes, room, nodes.reshape(-1).data
         self._bytes = nodes.reshape(-1).view(np.uint8).data
         self._floats = nodes.view(np.float32)[:, self._format.vector :]
+        self._measurers: list[tuple[memoryview, Callable[[], float]]] = []  # of these nodes, and not in use
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("cannot pickle an AnnoyIndex. Save it and load the file, or pickle to_index().")
@@ -157,6 +160,10 @@ class AnnoyIndex:
                 raise Exception(f"You can't build a {'loaded' if self._loaded else 'built'} index")
             wanted = 0 if not jobs else None if trees == -1 else trees
             threads = thread_count(min(jobs, MAX_THREADS) if jobs > 0 else None)
+            if isinstance(self._storage, OnDisk):
+                if not _CAN_CUT_MAPPED_FILES:
+                    self._hold(self._nodes[:0].copy(), 0)
+                self._hold(self._storage.cut_to(self._count), 0)
             self._room, items = 0, self._nodes[: self._count]
             forest = ItemForest.grow(
                 self._format, items, self._storage, wanted, self._seed, threads, self.max_code_bytes
@@ -246,12 +253,6 @@ class AnnoyIndex:
 
     # Searching
 
-    def _vector(self, i: Any) -> memoryview:
-        if type(i) is not int or not 0 <= i < self._count:
-            i = as_id(i, self._count)
-        start = i * self._node_bytes
-        return self._bytes[start + self._vector_at : start + self._node_bytes]
-
     @staticmethod
     def _nothing(n: Any, search_k: Any, include_distances: Any) -> Any:
         as_int32(n), as_int32(search_k)
@@ -265,30 +266,33 @@ class AnnoyIndex:
         forest, data = self._forest, self._packed(vector)
         if forest is None:
             return self._nothing(n, search_k, include_distances)
-        return forest.nearest(data, n, search_k, include_distances)
+        return forest.nearest(NO_ITEM, data, n, search_k, include_distances)
 
     def get_nns_by_item(self, i: int, n: int, search_k: int = -1, include_distances: bool = False) -> Any:
         """Like `get_nns_by_vector`, with the vector of item i, which is not left out."""
-        forest, data = self._forest, self._vector(i)
-        if forest is None:
+        if (forest := self._forest) is None:
+            as_id(i, self._count)
             return self._nothing(n, search_k, include_distances)
-        return forest.nearest(data, n, search_k, include_distances)
+        return forest.nearest(i, None, n, search_k, include_distances)
 
     def get_item_vector(self, i: int, /) -> list[float]:
         if type(i) is not int or not 0 <= i < self._count:
             i = as_id(i, self._count)
-        if self._format.metric != "hamming":
+        if not self._has_bits:
             return self._floats[i].tolist()
         return self._format.values(self._nodes[i]).astype(float).tolist()
 
     def get_distance(self, i: int, j: int, /) -> float:
-        one, other = self._vector(i), self._vector(j)
+        count, idle = self._count, self._measurers
+        if type(i) is not int or type(j) is not int or not (0 <= i < count and 0 <= j < count):
+            i, j = as_id(i, count), as_id(j, count)
         try:
-            measure = self._measurers.pop()
+            pair, measure = measurer = idle.pop()
         except IndexError:
-            measure = pair_measurer(self._format)
-        distance = measure(one, other)
-        self._measurers.append(measure)
+            pair, measure = measurer = pair_measurer(self._format, self._nodes)
+        pair[0], pair[1] = i, j
+        distance = measure()
+        idle.append(measurer)
         return distance
 
     def get_n_items(self) -> int:

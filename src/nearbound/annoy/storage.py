@@ -9,16 +9,13 @@ from typing import BinaryIO
 import numpy as np
 
 from nearbound.files.ann import AnnFormat
+from nearbound.files.replacing import write_through
 
 _SPARE_BYTES = 2**30
-_BYTES_AT_ONCE = 2**24  # so that Ctrl-C is prompt
 
 
 def write_words(file: BinaryIO, parts: Iterable[np.ndarray]) -> None:
-    for words in parts:
-        data = words.reshape(-1).view(np.uint8)
-        for start in range(0, len(data), _BYTES_AT_ONCE):
-            file.write(data[start : start + _BYTES_AT_ONCE].data)
+    write_through(file, [words.reshape(-1).view(np.uint8).data for words in parts])
 
 
 class InMemory:
@@ -64,7 +61,7 @@ class OnDisk:
             os.unlink(self._path)  # truncating it would crash any process that has it mapped
         self._file = open(self._path, "x+b", opener=lambda name, flags: os.open(name, flags, 0o600))  # noqa: SIM115
         weakref.finalize(self, self._file.close)
-        self._finished = False
+        self._has_trees = False
 
     def is_at(self, path: str) -> bool:
         return os.path.exists(path) and os.path.samestat(os.stat(path), os.fstat(self._file.fileno()))
@@ -74,19 +71,24 @@ class OnDisk:
 
     def resized(self, items: np.ndarray, least: int) -> np.ndarray:
         room = max(least, len(items) * 3 // 2, 64)
-        if self._finished:
+        if self._has_trees:
             self._begin()
             write_words(self._file, [items])
-        self._file.truncate(items.nbytes)
+            self._file.flush()
         size = 4 * room * self._stride
         if hasattr(os, "posix_fallocate"):
             os.posix_fallocate(self._file.fileno(), 0, size)  # a full disk under a mapping would kill the process
         self._file.truncate(size)
         return self._mapped(room * self._stride).reshape(room, self._stride)
 
+    def cut_to(self, count: int) -> np.ndarray:
+        """The first item nodes, with nothing after them in the file."""
+        self._file.truncate(self._file.seek(4 * count * self._stride))
+        return self._mapped(count * self._stride).reshape(count, self._stride)
+
     def trees_after(self, items: np.ndarray, expected: int) -> "OnDisk":
-        self._file.truncate(self._file.seek(items.nbytes))
-        self._item_words = items.size
+        """`items` must come from `cut_to`."""
+        self._item_words, self._has_trees = items.size, True
         return self
 
     def append(self, part: np.ndarray) -> None:
@@ -96,5 +98,4 @@ class OnDisk:
         """The trees' words."""
         self._file.flush()
         os.fsync(self._file.fileno())
-        self._finished = True
         return self._mapped(self._file.tell() // 4)[self._item_words :]

@@ -10,7 +10,8 @@ from nearbound.methods.forest.splits import draw
 from nearbound.runtime.jit import inner
 from nearbound.runtime.lanes import BIT, I8, I64, Code, Pointer, Value, Variable, emitted
 
-_TRIES, _SAMPLE = 16, 32
+_TRIES, _SAMPLE = 16, 32  # bits, and rows
+_AHEAD = 16  # rows
 
 
 @emitted(types.int64)
@@ -73,7 +74,7 @@ def split_by_bit(splitter: Any, layout: Any, node: Any, rows: Any, last_try: boo
     """Write a bit's position into the node, and each row's side into `sides`."""
     data = splitter.points.rows.data
     bit = _varying_bit(splitter, rows) if last_try else _telling_bit(splitter, rows, layout.leaf)
-    node[layout.normal] = position = bit ^ 63
+    node[layout.normal] = position = bit ^ 63  # see `bit_at`
     for n in range(len(rows)):
-        prefetch_words(data, rows[min(n + 16, len(rows) - 1)] * data.shape[1] + bit // 8, 1)
+        prefetch_words(data, rows[min(n + _AHEAD, len(rows) - 1)] * data.shape[1] + bit // 8, 1)
         sides[n] = bit_at(data, rows[n] * data.shape[1], position)

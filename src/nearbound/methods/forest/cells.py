@@ -65,7 +65,7 @@ def plot_cells(
     frame = np.array([[left, bottom], [right, bottom], [right, top], [left, top]])
     leaves = np.empty(0, np.int32) if query is None else forest.visited(query, k)
     roots = forest.trees.roots.tolist()
-    visited = [list(cells(forest, root, frame, leaves)) for root in (roots if len(leaves) else roots[:0])]
+    visited = [list(cells(forest, root, frame, leaves)) for root in roots] if len(leaves) else []
 
     def draw(axes: Any, title: str, shaded: list[np.ndarray], alpha: float) -> None:
         axes.add_collection(
@@ -85,7 +85,8 @@ def plot_cells(
         for tree, axes in enumerate(panels[:shown]):
             outlines = list(cells(forest, roots[tree], frame))
             own = visited[tree] if visited else []
-            draw(axes, f"tree {tree + 1}: {len(outlines):,} cells" + f", {len(own)} visited" * bool(visited), own, 0.6)
+            title = f"tree {tree + 1}: {len(outlines):,} cells"
+            draw(axes, f"{title}, {len(own)} visited" if visited else title, own, 0.6)
             axes.add_collection(PolyCollection(outlines, facecolors="none", edgecolors="0.15", linewidths=0.5))
         if visited:
             shaded = [corners for own in visited for corners in own]

@@ -22,6 +22,8 @@ MOST_NODES = 2**31 - 1
 _TRIES = 3
 _DEEPEST = 96  # below this, rows are dealt out evenly, which ends within 32 more levels
 _VALUES_IN_A_CALL = 2**28
+_VALUES_FOR_A_THREAD = 2**17  # with fewer, threads mostly wait for each other's Python
+_OVERHEAD = 64  # of visiting a row, in values
 _PENDING, _USED = range(2)
 
 
@@ -157,7 +159,7 @@ class Nursery:
         )
         while tree.counts[_PENDING]:
             checkpoint()
-            if not _grow(splitter, tree, _VALUES_IN_A_CALL // (layout.width + 64)):
+            if not _grow(splitter, tree, _VALUES_IN_A_CALL // (layout.width + _OVERHEAD)):
                 tree = tree._replace(words=np.concatenate([np.zeros_like(tree.words), tree.words]))
         return tree.words[len(tree.words) - tree.counts[_USED] * layout.stride :]
 
@@ -168,6 +170,7 @@ class Nursery:
         """
         layout, rows, turn = self.layout, len(self.rows.data), threading.Lock()
         ends, ready = [rows], {}
+        threads = min(threads, 1 + len(self.members) * (layout.width + _OVERHEAD) // _VALUES_FOR_A_THREAD)
 
         def is_done() -> bool:
             return ends[-1] >= 2 * rows if wanted is None else len(ends) > wanted

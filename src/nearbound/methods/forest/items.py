@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearbound.collectors import offer_all, sort_line
-from nearbound.methods.forest.nodes import LANES, prefetch_words
+from nearbound.methods.forest.nodes import LANES, Layout, prefetch_words
 from nearbound.methods.forest.search import DAMAGED, Search, bound_found, gather, keep_likely, nearest_of
 from nearbound.methods.forest.space import BITS, DIRECTIONS, PRODUCTS
 from nearbound.runtime.jit import inner
@@ -14,6 +14,7 @@ from nearbound.runtime.lanes import F32, I64, Code, Pointer, Value, Variable, em
 from nearbound.stores.values import Measure, measure_rows, widen
 
 BLOCK = 16  # items that are measured together
+NO_ITEM = -1
 _AHEAD = 6  # items
 
 
@@ -21,8 +22,10 @@ class Ruler(NamedTuple):
     """The library's distance routine wants rows side by side, so a few items at a time are copied to `block`."""
 
     geometry: int
+    layout: Layout
+    items: np.ndarray  # int32: the words of the item nodes
     measure: Measure  # from `query` to the rows of `block`
-    query: np.ndarray  # int32 words
+    query: np.ndarray  # int32 words, with LANES more behind them for what copying spills
     block: np.ndarray  # (BLOCK + LANES, words) int32; the last rows take what copying spills
     places: np.ndarray  # (BLOCK,) int32: 0, 1, 2, ...
 
@@ -30,8 +33,7 @@ class Ruler(NamedTuple):
 class ItemSearch(NamedTuple):
     search: Search
     ruler: Ruler
-    items: np.ndarray  # int32: the words of the item nodes
-    request: np.ndarray  # (2,) int32: Annoy's n and search_k
+    request: np.ndarray  # (3,) int32: Annoy's n and search_k, and the item that is the query or NO_ITEM
     ids: np.ndarray  # (BLOCK,) int32: those of the items in the ruler's block
 
 
@@ -63,8 +65,18 @@ def _reported(geometry: int, distance: float) -> Any:
 
 
 @inner
-def measure_pair(ruler: Any) -> float:
-    """The distance from the query to the block's first row."""
+def _copy_item(ruler: Any, item: int, out: Any) -> None:
+    _copy(ruler.items, item * ruler.layout.stride + ruler.layout.normal, ruler.layout.width, out)
+
+
+@inner
+def measure_pair(state: Any) -> float:
+    """`state` is a ruler and two items. NaN if it lacks one, as when another thread has loaded a smaller file."""
+    ruler, pair = state
+    if max(pair[0], pair[1]) * ruler.layout.stride >= len(ruler.items):
+        return np.nan
+    _copy_item(ruler, pair[0], ruler.query)
+    _copy_item(ruler, pair[1], ruler.block[0])
     widen(ruler.measure.queries, 0, ruler.measure.widened)
     measure_rows(ruler.measure, 1, ruler.places, 1)
     return _reported(ruler.geometry, ruler.measure.distances[0, 0])
@@ -72,15 +84,15 @@ def measure_pair(ruler: Any) -> float:
 
 @inner
 def _offer_items(state: Any, count: int, collector: Any) -> None:
-    search, ruler, items, _, ids = state
-    layout, distances, filled = search.trees.layout, ruler.measure.distances[0], 0
+    search, ruler, _, ids = state
+    layout, items, distances, filled = ruler.layout, ruler.items, ruler.measure.distances[0], 0
     widen(ruler.measure.queries, 0, ruler.measure.widened)
     for n in range(-_AHEAD, count):
         prefetch_words(items, search.found[min(n + _AHEAD, count - 1)] * layout.stride, layout.stride)
         if n < 0:
             continue
         item = search.found[n]
-        _copy(items, item * layout.stride + layout.normal, layout.width, ruler.block[filled])
+        _copy_item(ruler, item, ruler.block[filled])
         ids[filled] = item
         filled += items[item * layout.stride] == 1  # the others are gaps
         if filled == BLOCK or (filled and n == count - 1):
@@ -97,6 +109,8 @@ def search_items(state: Any) -> int:
     search, ruler, wanted, budget = state.search, state.ruler, np.int64(state.request[0]), np.int64(state.request[1])
     if budget == -1:
         budget = wanted * len(search.trees.roots)
+    if state.request[2] != NO_ITEM:
+        _copy_item(ruler, state.request[2], ruler.query)
     if ruler.geometry == BITS:
         _copy(ruler.query, 0, len(ruler.query), search.point.view(np.int32))
     count = gather(search, 0, budget if budget >= 0 else 2**62, 0)
@@ -104,7 +118,7 @@ def search_items(state: Any) -> int:
         return min(count, 0)
     k = count if wanted < 0 else min(wanted, count)
     if ruler.geometry == BITS:
-        _count_differences(search, state.items, count)
+        _count_differences(search, ruler.items, count)
     if ruler.geometry == BITS or bound_found(search, count, k):
         count = keep_likely(search, count, k)
     collector = nearest_of(search, k)

@@ -11,10 +11,11 @@ import numpy as np
 from numba import types
 
 from nearbound.collectors import Nearest, offer_all, threshold
+from nearbound.methods.forest.intervals import AT_ONCE, bound_distances
 from nearbound.methods.forest.nodes import Trees, bit_at, margin, prefetch_words
-from nearbound.methods.forest.space import AT_ONCE, ByteRows, Points, bound_distances, padded, place
+from nearbound.methods.forest.space import ByteRows, Points, padded, place
 from nearbound.runtime.jit import aligned_zeros, inner
-from nearbound.runtime.lanes import BIT, I32, I64, Code, Pointer, Value, Variable, emitted
+from nearbound.runtime.lanes import I32, I64, Code, Pointer, Value, Variable, emitted
 
 SPLITS, LEAVES, FOUND, MEASURED = range(4)
 DAMAGED = -1
@@ -63,7 +64,7 @@ class Search(NamedTuple):
 def _greatest(code: Code, heap: Pointer, first: Value, size: Value) -> tuple[Value, Value]:
     keys = (code.counting(I64, _ARITY) < size - first).choose((heap + first).load(_ARITY), _LOWEST)
     key = keys.fold(Value.at_least)
-    return key, first + code.call("llvm.cttz.i64", I64, keys.equals(key).mask(), BIT(1))
+    return key, first + keys.equals(key).mask().lowest_bit()
 
 
 @inner

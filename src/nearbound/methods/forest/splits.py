@@ -6,39 +6,28 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import types
 
+from nearbound.methods.forest.intervals import AT_ONCE, bound_products
 from nearbound.methods.forest.nodes import LANES, margin
 from nearbound.methods.forest.space import (
-    AT_ONCE,
     DIRECTIONS,
     MANHATTAN,
     PRODUCTS,
     ByteRows,
     Points,
-    bound_products,
     mix,
-    padded,
     place,
     product,
     rounding,
+    scale_into,
 )
 from nearbound.runtime.jit import aligned_zeros, inner
-from nearbound.runtime.lanes import (
-    F32,
-    I8,
-    I32,
-    Code,
-    Pointer,
-    Value,
-    Variable,
-    emitted,
-    lane_totals,
-    prefetch_row,
-)
+from nearbound.runtime.lanes import F32, I8, I32, Code, Pointer, Value, Variable, emitted, lane_totals, prefetch_row
 
 _SAMPLE, _ROUNDS = 256, 5
 # Trees whose upper splits see few rows differ more, which helps long searches; those that see many help short ones.
 _UPPER_SAMPLES, _LOWER_LEAVES = (256, 32, 128, 16, 64), 8
 _BLOCK = 1024  # rows whose margins are bounded together
+_AHEAD = 4  # rows
 _WILD = 1e35  # sums of rows with a greater squared length could overflow
 _UNFIT, _COPY, _DISTINCT = range(3)
 _BASE, _NORMAL, _FIRST, _SECOND, _SPARE, _SUMS = range(6)
@@ -56,7 +45,7 @@ class Splitter(NamedTuple):
     upper_sample: int  # rows that it sees in a node of more than _LOWER_LEAVES leaves
     random: np.ndarray  # (1,) uint64
     picks: np.ndarray  # (_SAMPLE,) int32
-    sample: np.ndarray  # (_SAMPLE, padded dim and lift) float32
+    sample: np.ndarray  # (_SAMPLE, width) float32; a lift comes after the padding, which codes and `place` write
     vectors: np.ndarray  # float32, indexed by _BASE to _SUMS, which takes two
     margins: np.ndarray  # (2, _BLOCK) float32
     doubtful: np.ndarray  # (_BLOCK,) int32
@@ -73,18 +62,22 @@ class Splitter(NamedTuple):
         seed: int,
         tree: int,
     ) -> "Splitter":
-        width = padded(points.rows.width + bool(len(lifts)))
-        sample, vectors, margins = (
-            aligned_zeros(shape, np.float32) for shape in ((_SAMPLE, width), (_SUMS + 2, width), (2, _BLOCK + AT_ONCE))
+        width = len(points.space.origin) + (LANES if len(lifts) else 0)
+        return cls(
+            points,
+            codes,
+            lifts,
+            shunned,
+            rounds=_ROUNDS if refines else 0,
+            upper_sample=_UPPER_SAMPLES[tree % len(_UPPER_SAMPLES)],
+            random=np.random.SeedSequence([seed, tree]).generate_state(1, np.uint64),
+            picks=np.zeros(_SAMPLE, np.int32),
+            sample=aligned_zeros((_SAMPLE, width), np.float32),
+            vectors=aligned_zeros((_SUMS + 2, width), np.float32),
+            margins=aligned_zeros((2, _BLOCK + AT_ONCE), np.float32),
+            doubtful=np.zeros(_BLOCK + LANES, np.int32),
+            tally=np.zeros((2, 64), np.uint8),
         )
-        picks, doubtful, tally = (
-            np.zeros(_SAMPLE, np.int32),
-            np.zeros(_BLOCK + LANES, np.int32),
-            np.zeros((2, 64), "u1"),
-        )
-        refining = _ROUNDS * refines, _UPPER_SAMPLES[tree % len(_UPPER_SAMPLES)]
-        random = np.random.SeedSequence([seed, tree]).generate_state(1, np.uint64)
-        return cls(points, codes, lifts, shunned, *refining, random, picks, sample, vectors, margins, doubtful, tally)
 
 
 @inner
@@ -119,21 +112,21 @@ def _read(splitter: Any, row: int, size: int) -> int:
     codes, base, out, dim = splitter.codes, splitter.vectors[_BASE], splitter.sample[size], splitter.points.rows.width
     if len(splitter.shunned) and splitter.shunned[row]:
         return _UNFIT
-    lift = splitter.lifts[row] if len(splitter.lifts) else np.float32(0)
+    lift, lift_at = splitter.lifts[row] if len(splitter.lifts) else np.float32(0), len(codes.centre)
     if size and len(codes.bytes):
         square, error = _decode(codes, row, base, out), codes.terms[row, 1]
         spread = dim if splitter.points.space.geometry == MANHATTAN else 1  # its errors are sums, not lengths
         if square < _WILD and square * spread > 100 * error * error:  # or else the code is too coarse for this node
             if len(splitter.lifts):
-                out[dim] = lift - base[dim]
+                out[lift_at] = lift - base[lift_at]
             return _DISTINCT
     place(splitter.points, row, False, out)
     if len(splitter.lifts):
-        out[dim] = lift
+        out[lift_at] = lift
     if not product(out, out) < _WILD:
         return _UNFIT
     if not size:
-        mix(out, 1.0, out, 0.0, base)
+        scale_into(out, 1.0, base)
     mix(out, 1.0, base, -1.0, out)
     return _DISTINCT if product(out, out) > 0 or not size else _COPY
 
@@ -147,7 +140,7 @@ def _draw_sample(splitter: Any, rows: Any, wanted: int) -> int:
         picks[n] = picks[other]
         picks[other] = rows[start + draw(splitter.random, ((n + 1) * stretch >> 16) - start)]
     for n in range(wanted):
-        prefetch_row(splitter.codes.bytes, picks[min(n + 4, wanted - 1)])
+        prefetch_row(splitter.codes.bytes, picks[min(n + _AHEAD, wanted - 1)])
         size += _read(splitter, picks[n], size) != _UNFIT
     return size
 
@@ -204,16 +197,16 @@ def _two_means(splitter: Any, size: int, rounds: int) -> None:
     """Start from the sample's first two rows, and leave the two centres in `vectors`. Early rounds see fewer rows."""
     sample, vectors, sums = splitter.sample, splitter.vectors, splitter.vectors[_SUMS:]
     normal, first, second = vectors[_NORMAL], vectors[_FIRST], vectors[_SECOND]
-    mix(sample[0], 1.0, sample[0], 0.0, first)
-    mix(sample[1], 1.0, sample[1], 0.0, second)
+    scale_into(sample[0], 1.0, first)
+    scale_into(sample[1], 1.0, second)
     for halvings in range(rounds - 2, -2, -1):
         mix(first, 1.0, second, -1.0, normal)
         cut, seen = (product(normal, first) + product(normal, second)) / 2, max(size >> max(halvings, 0), min(size, 32))
         ones = _sum_sides(sample, seen, normal, cut, sums)
         if not 0 < ones < seen:
             break
-        mix(sums[1], 1 / ones, sums[1], 0.0, first)
-        mix(sums[0], 1 / (seen - ones), sums[0], 0.0, second)
+        scale_into(sums[1], 1 / ones, first)
+        scale_into(sums[0], 1 / (seen - ones), second)
     mix(first, 1.0, vectors[_BASE], 1.0, first)
     mix(second, 1.0, vectors[_BASE], 1.0, second)
 
@@ -231,7 +224,7 @@ def _put_plane(splitter: Any, layout: Any, node: Any) -> Any:
     on_sphere = splitter.points.space.geometry == DIRECTIONS or splitter.points.space.geometry == PRODUCTS
     weights = (_inverse_length(first), _inverse_length(second)) if on_sphere else (1.0, 1.0)
     mix(first, weights[0], second, -weights[1], normal)
-    mix(normal, _inverse_length(normal), normal, 0.0, normal)
+    scale_into(normal, _inverse_length(normal), normal)
     offset = np.float32(0 if on_sphere else -(product(normal, first) + product(normal, second)) / 2)
     for at in range(layout.width):
         node[layout.normal + at] = _as_word(normal[at])
@@ -258,11 +251,9 @@ def _settle(code: Code, margins: Pointer, count: Value, cut: Value, sides: Point
 def _sides_of_plane(splitter: Any, layout: Any, node: Any, offset: float, rows: Any, sides: Any) -> None:
     points, codes, lifts, margins = splitter.points, splitter.codes, splitter.lifts, splitter.margins
     normal, placed, doubtful = splitter.vectors[_NORMAL], splitter.vectors[_SPARE], splitter.doubtful
-    lift = normal[layout.width] if len(lifts) else np.float32(0)
-    at_centre, reach = (
-        np.float32(offset + product(codes.centre, normal)),
-        math.sqrt(product(codes.centre, codes.centre)),
-    )
+    lift = normal[len(codes.centre)] if len(lifts) else np.float32(0)
+    at_centre = np.float32(offset + product(codes.centre, normal))
+    reach = math.sqrt(product(codes.centre, codes.centre))
     slack = 1.001, _LIKELY, 0.0, 2 * rounding(len(normal)) * (abs(offset) + reach)
     for start in range(0, len(rows), _BLOCK):
         block, own = rows[start : start + _BLOCK], sides[start:]
@@ -274,8 +265,8 @@ def _sides_of_plane(splitter: Any, layout: Any, node: Any, offset: float, rows: 
             margins[0, n] -= lift * lifts[block[n]]
             margins[1, n] -= lift * lifts[block[n]]
         unsure = _settle(margins, len(block), at_centre, own, doubtful)
-        for n in range(-4, unsure if unsure else -4):
-            prefetch_row(points.rows.data, block[doubtful[min(n + 4, unsure - 1)]])
+        for n in range(-_AHEAD if unsure else 0, unsure):
+            prefetch_row(points.rows.data, block[doubtful[min(n + _AHEAD, unsure - 1)]])
             if n >= 0:
                 row = block[doubtful[n]]
                 place(points, row, False, placed)

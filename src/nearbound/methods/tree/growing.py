@@ -100,15 +100,18 @@ def grow(points: np.ndarray, rows: np.ndarray, threads: int) -> Cells:
     order, keys, size = np.arange(count, dtype=np.int32), np.empty(count), 1 << (count - 1).bit_length()
     leaves, corners = aligned_zeros((-(-count // FAN), dim, FAN), np.float64), np.empty((-(-count // FAN), 2 * dim))
     leaves[-1], points = np.nan, frozen(points)
-    while size > _CELL_FOR_A_JOB:
-        run_slices(lambda part, n=size: _halve(points, order[part], keys[part], n, n // 2), count, size, threads)  # type: ignore[misc]
-        size //= 2
+
+    def halve_once(part: slice) -> None:
+        _halve(points, order[part], keys[part], size, size // 2)
 
     def finish(part: slice) -> None:
         own = slice(part.start // FAN, -(-part.stop // FAN))
         _halve(points, order[part], keys[part], size, FAN)
         _fill_leaves(points, order[part], leaves[own], corners[own])
 
+    while size > _CELL_FOR_A_JOB:
+        run_slices(halve_once, count, size, threads)
+        size //= 2
     run_slices(finish, count, size, threads)
     levels = [_nodes(corners)]
     while len(top := levels[0]) > 1:
