@@ -33,13 +33,14 @@ def _plain(value: Any) -> Any:
 
 
 _to_json = json.JSONEncoder(default=_plain).encode
+_parse = json.JSONDecoder().raw_decode  # several times as fast as `json.loads` on short text
 
 
 def _record(text: str, metadata: dict | None) -> dict[str, Any]:
     """A document's row: its metadata as JSON, to give back, and in typed columns, to filter on."""
     if not metadata:
         return {"text": text, "metadata": "{}"}
-    return {"text": text, "metadata": (written := _to_json(metadata)), **cells(json.loads(written))}
+    return {"text": text, "metadata": (written := _to_json(metadata)), **cells(_parse(written)[0])}
 
 
 def _names(ids: Iterable[str]) -> list[str]:
@@ -48,7 +49,7 @@ def _names(ids: Iterable[str]) -> list[str]:
 
 def _documents(ids: Iterable[str], table: Any) -> list[Document]:
     rows = zip(ids, table["text"].to_pylist(), table["metadata"].to_pylist(), strict=True)
-    return [Document(text, id=id, metadata=json.loads(metadata)) for id, text, metadata in rows]
+    return [Document(text, id=id, metadata=_parse(metadata)[0]) for id, text, metadata in rows]
 
 
 class NearboundVectorStore(VectorStore):

@@ -4,7 +4,7 @@ One key can hold values of different types in different documents, so each type 
 """
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from enum import Enum
 from typing import Any
 
@@ -31,23 +31,22 @@ def _kind(value: Any) -> str:
     return "huge" if type(value) is int and abs(value) >= 2**63 else type(value).__name__
 
 
-def _leaves(path: str, value: Any) -> Iterator[tuple[str, Any]]:
-    if isinstance(value, dict):
+def _gather(found: dict[str, list], path: str, value: Any) -> None:
+    if (kind := _kind(value)) in _COMPARABLE:
+        found.setdefault(f"{kind}:{path}", []).append(value)
+    elif kind == "dict":
         for key, inner in value.items():
-            yield from _leaves(f"{path}.{key}", inner)
-    elif isinstance(value, list):
+            _gather(found, f"{path}.{key}", inner)
+    elif kind == "list":
         for item in value:
-            yield from _leaves(path, item)
-    elif _kind(value) in _COMPARABLE:
-        yield f"{_kind(value)}:{path}", value
+            _gather(found, path, item)
 
 
-def cells(metadata: Mapping[str, Any]) -> dict[str, list]:
-    """A list of values for each column. The keys of nested dicts, also those in lists, are joined with dots."""
+def cells(metadata: dict[str, Any]) -> dict[str, Any]:
+    """For each column, a list of the values in parsed JSON. Nested keys, also those in lists, are joined with dots."""
     found: dict[str, list] = {}
     for key, value in metadata.items():
-        for column, item in _leaves(key, value):
-            found.setdefault(column, []).append(item)
+        _gather(found, key, value)
     return found
 
 
