@@ -2,20 +2,26 @@
 
 import http.client
 import json
+import os
 import pickle
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from functools import cache, partial
 from typing import Any
 
+import psutil
+
 import nearbound
 
 from ...measure import US, Sides, timed
 from ...results import Figure
-from .. import server, shards
+from .. import server
 from . import peers, tasks
+from .faiss_actors import FaissActors
 from .harness import THREADS, USUAL, Input, Job, K, at_three_sizes, best_of
 
+_ACTORS = "Faiss actors"
 # The usual service around a peer: each request is answered in the event loop, which is its fastest place.
 _PEER = """
 import pickle, sys, fastapi, numpy, pydantic, threadpoolctl, uvicorn
@@ -106,31 +112,35 @@ server's."""
 
 
 def sharded(_: str) -> Iterator[Figure]:
-    """Two shards on a Ray that stays on this machine, beside one index in this process: what sharding costs where one \
-machine would do. `build` runs once, and starts the workers. Our memory is that of all Ray's processes."""
+    """Two shards on a Ray that stays on this machine, beside two Ray actors that each hold a flat Faiss index, merged \
+with NumPy. `build` runs once, and starts the workers; only ours writes files. Memory is that of each side's actors."""
     from nearbound.distributed import build
     from nearbound.distributed.cluster import connect
 
     built: dict[tuple[int, str], Any] = {}
 
     def building(data: Input) -> Sides:
-        def make(side: str, maker: Callable[[], Any]) -> None:
-            built[data.count, side] = maker()
-            built[data.count, side].search(data.queries)
+        def make(side: str, maker: Callable[[], Any]) -> Any:
+            index = built[data.count, side] = maker()
+            index.search(data.queries)
+            return index
 
         makers = {
             US: partial(build, data.rows, data.folder / "shards", THREADS, metric="euclidean"),
-            "one index": partial(nearbound.Index, data.rows, "euclidean"),
+            _ACTORS: partial(FaissActors, data.rows, THREADS),
         }
         return {side: partial(make, side, maker) for side, maker in makers.items()}
 
     def asking(call: Callable[[Any, Input], Any]) -> Job:
-        return Job(lambda data: {side: partial(call, built[data.count, side], data) for side in (US, "one index")})
+        return Job(lambda data: {side: partial(call, built[data.count, side], data) for side in (US, _ACTORS)})
 
-    def measure(call: partial, ours: bool) -> tuple[float, float]:
-        if not ours:
-            return best_of(call, True)
-        return timed(call)[0] if call.args[0] == US else best_of(call, ours)[0], shards._ray_megabytes()
+    def measure(call: partial, _: bool) -> tuple[float, float]:
+        if isinstance(call.args[0], str):  # a side's name, so this builds
+            _retire_idle_workers(ray)
+            seconds, index = timed(call)
+        else:
+            seconds, index = best_of(call, True)[0], call.args[0]
+        return seconds, _actor_megabytes(ray, index)
 
     jobs = {
         "`build` and a batch": Job(building),
@@ -146,6 +156,21 @@ machine would do. `build` runs once, and starts the workers. Our memory is that 
     finally:
         built.clear()
         ray.shutdown()
+
+
+def _retire_idle_workers(ray: Any) -> None:
+    """Ray keeps spare workers, which would be a gift to whichever side came first."""
+
+    @ray.remote(num_cpus=1, max_calls=1)
+    def occupy() -> None:
+        time.sleep(0.5)
+
+    ray.get([occupy.remote() for _ in range(THREADS)])
+
+
+def _actor_megabytes(ray: Any, index: Any) -> float:
+    pids = ray.get([actor.__ray_call__.remote(lambda _: os.getpid()) for actor in index._actors])
+    return sum(psutil.Process(pid).memory_full_info().pss for pid in pids) / 1e6
 
 
 def on_a_gpu(_: str, device: str = "cuda") -> Iterator[Figure]:
