@@ -1,4 +1,5 @@
 import os
+import sys
 import tempfile
 
 import pytest
@@ -7,7 +8,8 @@ import pytest
 @pytest.fixture(scope="session")
 def ray_settings():
     """A token and a folder for these tests alone, so that they touch nothing of the user's own Ray."""
-    short = tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True)  # a socket's path has a limit
+    root = "/tmp" if sys.platform == "darwin" else None  # its usual folder is too long for a socket's path
+    short = tempfile.TemporaryDirectory(prefix="ray", dir=root, ignore_cleanup_errors=True)
     with short as folder, pytest.MonkeyPatch.context() as patch:
         patch.setenv("RAY_AUTH_TOKEN", os.urandom(32).hex())
         patch.setenv("RAY_TMPDIR", folder)
@@ -20,6 +22,8 @@ def ray_settings():
 def cluster(ray_settings):
     """A real Ray of two nodes with a CPU each, on loopback."""
     ray = pytest.importorskip("ray")
+    if sys.platform == "win32":
+        pytest.skip("Ray does not support several nodes on Windows")
     from ray.cluster_utils import Cluster
 
     from nearbound.distributed.cluster import LOCAL_NODE, connect, contained

@@ -1,8 +1,8 @@
 """On a real Ray of two nodes, shards answer as one index does. They are in one file so that they share that Ray."""
 
+import gc
 import os
 import pickle
-import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -125,6 +125,21 @@ def test_errors_are_those_of_one_index(sharded, whole, call):
     assert str(ours.value) == str(theirs.value)
 
 
+@pytest.mark.parametrize("count", [10_000, 40_000], ids=["in pieces", "stored"])
+def test_large_batches_arrive_whole(sharded, whole, count):
+    queries = np.random.default_rng(1).integers(-9, 9, (count, 4)).astype(np.float32)
+    assert_same(found := sharded.search(queries, 1), whole.search(queries, 1))
+    assert found.ids.flags.writeable and found.distances.flags.writeable
+
+
+def test_integer_ids_are_sought_in_every_shard_that_could_hold_them(tmp_path):
+    ids = np.array([5, -7, 20, 10, 11, 12])  # the second shard's lie among the first's
+    index = build(VECTORS[:6], tmp_path / "items", 2, ids=ids)
+    for rows in ([0], [1], [2], [3], [5, 0], [4, 2, 1]):
+        assert_array_equal(index.get(ids[rows]).vectors, VECTORS[rows])
+    assert index._holders(ids[:2]) == [0] and not any(id in index for id in (-8, 6, 21, "5"))
+
+
 def files_beside(path):
     return sorted(file for file in path.parent.rglob("*") if not file.name.endswith(".lock"))
 
@@ -225,7 +240,7 @@ def during_a_search(sharded, actor, marker, disturb):
 
 
 def kill(pid):
-    os.kill(pid, signal.SIGKILL)
+    psutil.Process(pid).kill()
 
 
 def test_a_worker_that_is_killed_in_a_search_is_restarted_from_its_file(sharded, whole, tmp_path):
@@ -264,7 +279,10 @@ def test_a_shard_moves_when_its_node_is_lost_in_a_search(cluster, sharded, whole
     pid = on_actor(actor, os.getpid)
     assert node_of(actor) == cluster.head_node.node_id
 
+    with pytest.raises(ValueError) as _kept:
+        sharded.search([1, 2])
     del actor
+    gc.collect()  # errors in earlier tests hold those tests' own handles
     sharded.close()
     assert not psutil.wait_procs([psutil.Process(pid)] if psutil.pid_exists(pid) else [], timeout=120)[1]
 

@@ -1,5 +1,6 @@
 """The actor that serves one shard. It holds nothing but its file, so a restart loses nothing."""
 
+import pickle
 from contextlib import nullcontext
 from functools import cached_property
 from pathlib import Path
@@ -39,6 +40,11 @@ class Shard:
             index.add(self._blank.vectors, metadata=self._blank.metadata)  # columns that only other shards fill
         return index
 
+    def answer(self, *pieces: bytes) -> bytes:
+        """Call the method that is named first in a pickle. Ray takes far longer to pack each array itself."""
+        method, *arguments = pickle.loads(b"".join(pieces))
+        return pickle.dumps(getattr(self, method)(*arguments), pickle.HIGHEST_PROTOCOL)
+
     def search(self, queries: np.ndarray, k: int, options: dict[str, Any], is_steady: bool) -> Found:
         with steady() if is_steady else nullcontext():
             found = self._index.search(queries, k, **options)
@@ -55,6 +61,12 @@ class Shard:
         state = state_of(self._index)
         places = np.flatnonzero((rows := state.find(ids)) >= 0)
         return (places, *self._index.get(ids[places])) if vectors else (places, None, state.metadata_at(rows[places]))
+
+    def id_range(self) -> tuple[int, int]:
+        """The least and the greatest of integer ids."""
+        stored = [segment.ids.stored for segment in state_of(self._index).segments]
+        ends = [end for ids in stored for end in ((ids[0], ids[-1]) if type(ids) is range else (ids.min(), ids.max()))]
+        return int(min(ends)), int(max(ends))
 
     def ids(self) -> np.ndarray:
         return self._index.ids

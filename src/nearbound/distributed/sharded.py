@@ -1,21 +1,24 @@
 """Searches every shard, and merges their answers into that of one index."""
 
 import os
+import pickle
 import threading
 from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nearbound.distributed.cluster import connect, results, working_nodes
+from nearbound.distributed.cluster import connect, import_ray, results, working_nodes
 from nearbound.distributed.manifest import Manifest, shard_path
 from nearbound.distributed.shard import Shard, open_shard
 from nearbound.files.container import Container
 from nearbound.index.arrays import as_array
 from nearbound.index.ids import as_ids, is_one_id, missing_ids
 from nearbound.index.index import state_of
+from nearbound.index.lazy import lazy
 from nearbound.index.matches import Matches
 from nearbound.index.neighbors import Items, Neighbors, drop_own, lines_of
 from nearbound.index.searchers import Found, is_steady
@@ -27,6 +30,16 @@ from nearbound.runtime.progress import report
 from nearbound.runtime.threads import thread_count
 
 _RETRIES = 3  # of a call whose actor died; a call that kills it every time must end
+_PIECE, _MOST_COPIED = 100_000, 2**20  # bytes
+
+
+def _pieces(call: tuple, copies: int) -> list[Any]:
+    """A pickle as arguments. Ray sends those up to _PIECE within the call, which beats storing one for all shards."""
+    ray = import_ray()
+    whole = ray.cloudpickle.dumps(call, pickle.HIGHEST_PROTOCOL)
+    if len(whole) > max(_PIECE, _MOST_COPIED // copies):
+        return [ray.put(whole)]
+    return [whole[start : start + _PIECE] for start in range(0, len(whole), _PIECE)]
 
 
 class _MetadataSource(NamedTuple):
@@ -94,12 +107,17 @@ class ShardedIndex:
             for number, (rows, (node, cpus)) in enumerate(zip(self._rows, homes, strict=True))
         ]
 
-    def _ask_all(self, method: str, *arguments: Any) -> list[Any]:
+    def _send(self, call: tuple, shards: Iterable[int] | None) -> list[Any]:
+        """Apart from the waiting, whose error would otherwise hold the actors and keep `close` from stopping them."""
         with self._starting:
             actors = self._actors = self._actors or self._start()
-        # A large argument is stored once for all shards. Ray sends a small one faster within the call.
-        shared = [connect().put(a) if getattr(a, "nbytes", 0) > 100_000 else a for a in arguments]
-        return results([getattr(actor, method).remote(*shared) for actor in actors], self.timeout)
+        asked = actors if shards is None else [actors[number] for number in shards]
+        pieces = _pieces(call, len(asked))
+        return [actor.answer.remote(*pieces) for actor in asked]
+
+    def _ask(self, *call: Any, shards: Iterable[int] | None = None) -> list[Any]:
+        """Each shard's answer to a call, which is the name of a method of `Shard` and then its arguments."""
+        return [*map(pickle.loads, results(self._send(call, shards), self.timeout))]
 
     def close(self) -> None:
         """Stop the actors, as dropping the index also does. Another search would start them again."""
@@ -125,9 +143,7 @@ class ShardedIndex:
 
     def _nearest(self, queries: np.ndarray, k: int, options: dict) -> Found:
         """Shards hold consecutive runs of rows, so a tie that goes to the earlier shard goes to the earlier row."""
-        found = self._ask_all("search", queries, k, options, is_steady())
-        ids, distances = merged([(0, *each) for each in found], k)
-        return np.require(ids, requirements="W"), np.require(distances, requirements="W")  # Ray's own are read-only
+        return merged([(0, *each) for each in self._ask("search", queries, k, options, is_steady())], k)
 
     def search(
         self,
@@ -179,7 +195,7 @@ class ShardedIndex:
     ) -> Any:
         """Find the rows whose distance is at most `radius`. See `Index.within`."""
         given, options = as_array(queries, "queries"), self._options(where, only, exclude, recall, threads)
-        answers = self._ask_all("within", np.atleast_2d(given), radius, options) if len(given) else []
+        answers = self._ask("within", np.atleast_2d(given), radius, options) if len(given) else []
         parts = [(each.owners(), each.rows, each.distances) for each in answers]
         starts, ids, distances = Matches.gathered(len(np.atleast_2d(given)), parts)
         found = self._neighbors(ids, distances)
@@ -187,10 +203,21 @@ class ShardedIndex:
 
     # Looking inside
 
+    @lazy
+    def _id_ranges(self) -> list[tuple[int, int]]:
+        return self._ask("id_range")
+
+    def _holders(self, ids: np.ndarray) -> list[int] | None:
+        """The shards whose range of ids overlaps that of these, if there are any."""
+        if ids.dtype.hasobject or self._facts["ids"] != "integers":
+            return None
+        least, most = int(ids.min()), int(ids.max())
+        return [n for n, (first, last) in enumerate(self._id_ranges) if first <= most and least <= last] or None
+
     def _items(self, ids: np.ndarray, vectors: bool) -> Items:
         if not len(ids):
             return self._blank.get([])
-        places, values, tables = zip(*self._ask_all("get", ids, vectors), strict=True)
+        places, values, tables = zip(*self._ask("get", ids, vectors, shards=self._holders(ids)), strict=True)
         if len(held := np.concatenate(places)) < len(ids):
             raise missing_ids(np.delete(ids, held))
         order, table = np.argsort(held), None
@@ -208,7 +235,7 @@ class ShardedIndex:
     @property
     def ids(self) -> np.ndarray:
         """Every id, in stored order."""
-        return np.concatenate(self._ask_all("ids"))
+        return np.concatenate(self._ask("ids"))
 
     def __len__(self) -> int:
         return sum(self._rows)
