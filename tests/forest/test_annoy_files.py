@@ -73,7 +73,7 @@ def test_annoy_finds_as_much_in_our_trees_as_in_its_own(metric, tmp_path):
     rows, queries = np.split(embeddings(4300, 40) + np.float32(0.5 if metric == "hamming" else 0), [4000])
     found = []
     for writer in (annoy.AnnoyIndex, AnnoyIndex):
-        index = loaded(annoy.AnnoyIndex, written(writer, tmp_path / "a.ann", metric, rows, 8), 40, metric)
+        index = loaded(annoy.AnnoyIndex, written(writer, tmp_path / f"{len(found)}.ann", metric, rows, 8), 40, metric)
         pairs = [[set(index.get_nns_by_vector(q, 10, search_k)) for search_k in (200, -2)] for q in queries.tolist()]
         found.append(np.mean([len(some & truth) for some, truth in pairs]) / 10)
     assert found[1] > found[0] - 0.02

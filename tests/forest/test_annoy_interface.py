@@ -198,7 +198,9 @@ def test_on_disk_build_makes_the_same_file(tmp_path):
         index.add_item(item, vector)
     assert index.build(5) and index.save(path) and index.save(tmp_path / "copy.ann")
     assert len({(tmp_path / name).read_bytes() for name in ("disk.ann", "memory.ann", "copy.ann")}) == 1
-    assert os.name != "posix" or os.stat(path).st_mode & 0o777 == 0o600
+    if os.name != "posix":  # Windows has no modes, and cannot replace a mapped file
+        return
+    assert os.stat(path).st_mode & 0o777 == 0o600
     reader.load(path)
     before = reader.get_nns_by_item(0, 700)
     index.unbuild(), index.add_item(700, rows[0] * 99), index.build(2)

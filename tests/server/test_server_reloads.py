@@ -33,6 +33,8 @@ def first_id(client, dim=4):
 
 @pytest.mark.parametrize("copy", [True, False])
 def test_waiting_requests_finish_on_the_file_that_they_came_for(serve, path, copy):
+    if os.name == "nt" and not copy:
+        pytest.skip("Windows cannot replace a mapped file")
     client = serve(version("old"), copy=copy)
     with piled_up(client, [("/search", {"vector": [2, 1, 1, 1], "k": 1})] * 3) as replies:
         version("new", dim=5).save(path)
