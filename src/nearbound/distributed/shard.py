@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from nearbound.files.errors import BadFile
+from nearbound.index.ids import IntegerIds
 from nearbound.index.index import Index, state_of
-from nearbound.index.matches import Matches
 from nearbound.index.neighbors import Items
 from nearbound.index.searchers import Found, steady
 from nearbound.loading import load
+from nearbound.methods.matches import Matches
 
 
 def open_shard(path: Path, rows: int, threads: int | None = None, verify: bool = False) -> Index:
@@ -64,7 +65,7 @@ class Shard:
 
     def id_range(self) -> tuple[int, int]:
         """The least and the greatest of integer ids."""
-        stored = [segment.ids.stored for segment in state_of(self._index).segments]
+        stored = [s.ids.stored for s in state_of(self._index).segments if isinstance(s.ids, IntegerIds)]
         ends = [end for ids in stored for end in ((ids[0], ids[-1]) if type(ids) is range else (ids.min(), ids.max()))]
         return int(min(ends)), int(max(ends))
 

@@ -19,13 +19,13 @@ from nearbound.index.arrays import as_array
 from nearbound.index.ids import as_ids, is_one_id, missing_ids
 from nearbound.index.index import state_of
 from nearbound.index.lazy import lazy
-from nearbound.index.matches import Matches
 from nearbound.index.neighbors import Items, Neighbors, drop_own, lines_of
 from nearbound.index.searchers import Found, is_steady
 from nearbound.index.similar import VALUES_AT_ONCE, recall_of_stored
 from nearbound.index.snapshot import merged
 from nearbound.index.vectors import checked_recall, whole_number
 from nearbound.methods.batches import require_room
+from nearbound.methods.matches import Matches
 from nearbound.runtime.progress import report
 from nearbound.runtime.threads import thread_count
 

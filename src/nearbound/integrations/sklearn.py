@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from nearbound.index.arrays import as_vectors
 from nearbound.index.functions import one_off_method, search, similar
 from nearbound.index.index import Index, state_of
-from nearbound.index.matches import Matches, checked_radius
+from nearbound.index.matches import checked_radius
 from nearbound.index.neighbors import drop_own
 from nearbound.methods.batches import matches
 from nearbound.methods.planner import approximating_pays, one_job
@@ -196,7 +196,7 @@ class NearestNeighbors(_Search, neighbors.NearestNeighbors):
                 find_metric((self._options or {})["metric"], self._power),
                 (as_vectors(queries, "queries"), as_vectors(self._fit_X, "vectors")),
             )
-            found = Matches(*matches(*one_off_method(*sides, metric, 0, threads), radius, threads))
+            found = matches(*one_off_method(*sides, metric, 0, threads), radius, threads)
             return found.owners(), found.rows, found.distances
         found = state.everything.within(state.queries(queries, threads), radius, state.settings.recall, threads)
         return found.owners(), found.rows, found.distances

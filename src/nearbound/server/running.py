@@ -5,6 +5,7 @@ import gc
 import logging
 import os
 import socket
+from typing import Any
 
 import uvicorn
 from fastapi import FastAPI
@@ -19,7 +20,7 @@ class _BoundedHeaders(HttpToolsProtocol):
 
     _held = 0  # bytes since the parser last handed anything on
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: Any) -> None:
         self._held += len(data)
         super().data_received(data)
         if self._held > _MOST_HEADER_BYTES and not self.transport.is_closing():

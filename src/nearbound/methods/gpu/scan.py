@@ -23,6 +23,8 @@ MOST_PAIRS = 2**22  # survivors measured and sorted at a time
 MOST_QUERIES = 2**14
 _GROWTH = 8  # the least ratio of one span's end to its start
 _SPARE_PAIRS = 2**18  # measuring this many takes about as long as starting a span
+_MOST_SURVIVORS = 3072  # for one query in one span, unless k is large
+_FITTED_ON = 255  # rows
 _READABLE = {"uint8", "int8", "int16", "int32", "int64", "float16", "bfloat16", "float32", "float64"}
 
 
@@ -53,7 +55,7 @@ class GpuScan:
         self.device = self.matrix.device
         seeded = torch.Generator(self.device).manual_seed(0)
         self._order = torch.randperm(len(matrix), generator=seeded, dtype=torch.int32, device=self.device)
-        sample = self.matrix[self._order[:255]] if len(matrix) else self.matrix.new_zeros((1, matrix.shape[1]))
+        sample = self.matrix[self._order[:_FITTED_ON]] if len(matrix) else self.matrix.new_zeros((1, matrix.shape[1]))
         self._frame = Frame.fit(sample, metric.geometry)
         with torch.cuda.device_of(self.matrix):
             self._codes = self._frame.encode(self.matrix, self._order, as_queries=False)
@@ -102,7 +104,7 @@ class GpuScan:
 
 def _spans(rows: int, queries: int, k: int) -> Iterator[tuple[int, int]]:
     """Spans that each leave a query about the same number of survivors. Few queries can afford more, in fewer spans."""
-    survivors = max(_GROWTH * k, min(_SPARE_PAIRS // queries, 3072))
+    survivors = max(_GROWTH * k, min(_SPARE_PAIRS // queries, _MOST_SURVIVORS))
     longest, start = min(MOST_MARKS // queries, MOST_PAIRS), 0
     while start < rows:
         stop = max(start * survivors // k, survivors)
