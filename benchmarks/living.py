@@ -172,7 +172,8 @@ def adding(bench: Bench) -> Iterator[Figure]:
     def costs(add: Callable, rows: np.ndarray) -> list[float]:
         return [timed(partial(list, map(add, part)))[0] / len(part) * 1e6 for part in np.array_split(rows, 10)]
 
-    bench.index(base).add(base[0])  # compiles
+    for count in (50, 2000, len(base)):  # compiles the lone search of each method that a growing index passes through
+        list(map(bench.index(base[:count]).search, base[:3]))
     index = nearbound.Index(metric=bench.data.metric, recall=ASKED, threads=1)
     ours, peer = costs(index.add, base), costs(living_peers.hnswlib_adder(base.shape[1], len(base)), theirs)
     building = timed(partial(index.search, base[0]))[0] / len(base) * 1e6

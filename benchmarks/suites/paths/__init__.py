@@ -29,7 +29,8 @@ ROWS = {
     ),
     "upkeep": _sized(
         "Changes and files",
-        "These are means, since changes share their work. Only our `save` waits until the file is on the disk.",
+        "These are means, since changes share their work. Our `save` waits until the file is on the disk, and Faiss's "
+        "only where it says so.",
         library.CHANGES,
         mean_of,
     ),

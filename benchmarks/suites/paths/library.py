@@ -1,6 +1,8 @@
 """The jobs of the functions and of `Index`. Each gives our call and its peers' for one input."""
 
+import os
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import faiss
@@ -129,9 +131,23 @@ def _get(data: Input) -> Sides:
     return {US: partial(_index(data).get, ids), "Faiss": partial(_with_ids(data).reconstruct_batch, ids)}
 
 
-def _save(data: Input) -> Sides:
-    theirs = partial(faiss.write_index, peers.flat(data.rows), str(data.folder / "faiss"))
-    return {US: partial(_index(data).save, data.folder / "index"), "Faiss": theirs}
+def _synced(index: faiss.Index, path: Path) -> None:
+    """What it takes to give Faiss's file our promise: whole, and on the disk."""
+    faiss.write_index(index, draft := f"{path}.tmp")
+    _sync(draft)
+    os.replace(draft, path)
+    _sync(path.parent)
+
+
+def _sync(path: str | Path) -> None:
+    os.fsync(opened := os.open(path, os.O_RDONLY))
+    os.close(opened)
+
+
+def _save(data: Input, synced: bool = False) -> Sides:
+    flat, path = peers.flat(data.rows), data.folder / "faiss"
+    theirs = partial(_synced, flat, path) if synced else partial(faiss.write_index, flat, str(path))
+    return {US: partial(_index(data).save, data.folder / "index"), "Faiss, synced" if synced else "Faiss": theirs}
 
 
 def _load(data: Input) -> Sides:
@@ -204,4 +220,5 @@ CHANGES = {
     "`get`, a tenth": Job(_get),
     "`describe`": alone(lambda data: _index(data).describe),
     "`save`": Job(_save),
+    "`save`, beside a synced file": Job(partial(_save, synced=True)),
 }
