@@ -18,7 +18,7 @@ _CHUNK_VALUES = 1 << 20
 
 def read_npy(source: Source) -> Matrix:
     try:
-        return Matrix(np.lib.format.open_memmap(source.path, mode="r"))
+        return Matrix(np.lib.format.open_memmap(str(source.path), mode="r"))
     except ValueError as error:
         raise ValueError(f"is not a whole .npy file of numbers ({error}).") from error
 

@@ -259,6 +259,8 @@ def joined(parts: list[tuple[Any, np.ndarray]], metric: Metric, threads: int) ->
     if dtype not in STORAGE_TYPES and not metric.counts_matches:
         dtype = np.dtype(np.float16)  # holds both kinds of byte
     copy, first = aligned_zeros((sum(len(rows) for _, rows in parts), like.array.shape[1]), dtype), 0
+    if copy.size <= _VALUES_AT_ONCE and all(len(rows) == len(values) and not values.damage for values, rows in parts):
+        return Values(np.concatenate([values.array for values, _ in parts], out=copy), like.dim, like.packed)
     for values, rows in parts:
         _take(values, rows, copy[first : first + len(rows)], threads)
         first += len(rows)

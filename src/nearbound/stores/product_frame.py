@@ -32,6 +32,12 @@ _FETCHED_AHEAD = 2048  # bytes of rows
 BIAS_ROUNDING = 1e-6  # by how much of itself a bias is rounded down
 
 
+def _median(rows: np.ndarray) -> np.ndarray:
+    """Of each column. On a small sample, `np.median` takes several times as long as sorting."""
+    ordered = np.sort(rows, axis=0)
+    return (ordered[len(rows) - 1 >> 1] + ordered[len(rows) >> 1]) / 2
+
+
 class ProductFrame(NamedTuple):
     """The map from values to the space that is rounded: make unit length, centre, scale, rotate."""
 
@@ -50,8 +56,9 @@ class ProductFrame(NamedTuple):
         if geometry is Geometry.DIRECTIONS:
             norms = np.sqrt(np.einsum("ij,ij->i", sample, sample))
             sample /= np.where(norms > 0, norms, 1)[:, None]
-        spreads = np.linalg.norm(sample - np.median(sample[:: -(-len(sample) // 63)], axis=0), axis=1)
-        typical = float(np.median(spreads[spreads > 1e-100])) if (spreads > 1e-100).any() else 1.0
+        gaps = sample - _median(sample[:: -(-len(sample) // 63)])
+        spreads = np.sqrt(np.einsum("ij,ij->i", gaps, gaps))
+        typical = float(_median(apart)) if len(apart := spreads[spreads > 1e-100]) else 1.0
         centre = np.zeros(dim + PANEL - 1 & -PANEL)
         centre[:dim] = sample[spreads <= 10 * typical].mean(axis=0)
         witness = np.sin(np.arange(1.0, len(centre) + 1) ** 2)

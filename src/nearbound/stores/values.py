@@ -16,7 +16,6 @@ from nearbound.metrics.pairs import (
     unpack_address,
     widen_address,
 )
-from nearbound.metrics.panels import PANEL_ROWS, panel_address
 from nearbound.runtime.jit import aligned_zeros, frozen
 from nearbound.runtime.lanes import F64, VOID, Code, Pointer, Value, Variable, emitted
 from nearbound.runtime.threads import run_slices
@@ -122,9 +121,8 @@ class Values:
     ) -> Measure:
         """Space to compare `slots` of the queries at a time with up to `room` rows, by the routine of a `layout`."""
         as_integer = metric.counts_matches and self.array.dtype.kind in "iu" and queries.array.dtype.kind in "iu"
-        element, spare = Element(self.array.dtype.str, as_integer, self.packed), PANEL_ROWS * (layout is panel_address)
-        routine = layout(metric, element, *self.array.shape[1:] if spare and self.is_short_bits else ())
-        widened = aligned_zeros((spare + slots, self.array.shape[1] + LANES - 1 & -LANES), np.float64)[spare:]
+        routine = layout(metric, Element(self.array.dtype.str, as_integer, self.packed))
+        widened = aligned_zeros((slots, self.array.shape[1] + LANES - 1 & -LANES), np.float64)
         distances = np.empty((slots, room + ROWS_AT_ONCE))
         return Measure(
             self.array.view(np.uint8), self.seals, self.dim, routine, queries.rows(as_integer), widened, distances
