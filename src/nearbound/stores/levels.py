@@ -56,7 +56,8 @@ def _principal_axes(frame: ProductFrame, values: Values, threads: int) -> np.nda
         rows /= np.sqrt(_squares(rows).clip(4))[:, None]  # outliers do not get to choose the axes
         return rows.T @ rows
 
-    return spectrum(sum(run_slices(scatter, len(picks), max(_ROWS_IN_A_JOB, 2 * values.dim), threads)))[1]
+    first, *others = run_slices(scatter, len(picks), max(_ROWS_IN_A_JOB, 2 * values.dim), threads)
+    return spectrum(sum(others, first))[1]
 
 
 def _trial(
