@@ -111,18 +111,20 @@ def _measure_in_place(code: Code, measure: Any, slots: Value, picks: Pointer, ou
 
 
 @kernel
-def _write_block(measure: Any, first: int, slots: int, rows: Any, block: int, out: Any) -> None:
+def _write_block(measure: Any, top: int, bottom: int, rows: Any, block: int, out: Any) -> None:
     """The routines write whole vectors, so the last few rows' distances take a detour."""
     whole = len(rows) & -PANEL_ROWS
-    for slot in range(slots):
-        widen(measure.queries, first + slot, measure.widened[slot])
-    for start in range(0, whole, block):
-        _measure_in_place(measure, slots, rows[start : min(start + block, whole)], out[first:])
-    if whole < len(rows):
-        measure_rows(measure, slots, rows[whole:], len(rows) - whole)
+    for first in range(top, bottom, len(measure.widened)):
+        slots = min(len(measure.widened), bottom - first)
         for slot in range(slots):
-            for place in range(whole, len(rows)):
-                out[first + slot, rows[place]] = measure.distances[slot, place - whole]
+            widen(measure.queries, first + slot, measure.widened[slot])
+        for start in range(0, whole, block):
+            _measure_in_place(measure, slots, rows[start : min(start + block, whole)], out[first:])
+        if whole < len(rows):
+            measure_rows(measure, slots, rows[whole:], len(rows) - whole)
+            for slot in range(slots):
+                for place in range(whole, len(rows)):
+                    out[first + slot, rows[place]] = measure.distances[slot, place - whole]
 
 
 @emitted()
@@ -246,8 +248,7 @@ class PlainScan(Method):
         def fill(number: int) -> None:
             top, left = number // across * tall, number % across * wide
             rows, own = numbers(range(left, min(left + wide, len(self.values)))), self.measure(queries, as_bytes)[0]
-            for first in range(top, min(top + tall, len(queries)), slots):
-                _write_block(own, first, min(slots, len(queries) - first), rows, block, out)
+            _write_block(own, top, min(top + tall, len(queries)), rows, block, out)
 
         run_jobs(fill, down * across, threads, "Measuring")
         return out
