@@ -86,6 +86,14 @@ def test_predicting_through_float32_gives_the_exact_labels(through, metric, shap
         assert model.score(asked) == expected[1]
 
 
+@pytest.mark.parametrize(("metric", "dtype"), [("euclidean", "u1"), ("cosine", "f4")])
+def test_a_fit_through_float32_is_the_plain_one(through, metric, dtype):
+    rows = (embeddings(9000, 5) * 20 + 50).clip(0, 255).astype(dtype)
+    plain, quick = (KMeans(20, metric, max_iter=8).fit(through(way, rows)) for way in ("plain", "floats"))
+    assert_array_equal(quick.labels_, plain.labels_)
+    assert_array_equal(quick.cluster_centers_, plain.cluster_centers_)
+
+
 @pytest.mark.parametrize(("way", "metric"), CASES)
 def test_a_run_to_the_end_leaves_each_centre_at_its_members(through, way, metric):
     rows = embeddings(900, 150)

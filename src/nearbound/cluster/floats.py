@@ -1,4 +1,4 @@
-"""Labels dense rows through float32 products. For one pass with few centres, that is quicker than encoding them."""
+"""Labels dense rows through float32 products. With few centres, and one pass or few dimensions, that beats codes."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -70,6 +70,9 @@ class FloatRows(DenseRows):
     def __init__(self, matrix: np.ndarray, metric: Metric, threads: int, check: Callable[[Any], Any]) -> None:
         super().__init__(matrix, metric, threads)
         self._check = check
+
+    def subset(self, picks: np.ndarray, costs_each: int) -> DenseRows:
+        return DenseRows(self.matrix.take(picks, 0), self.metric, self.threads)
 
     def _scoring(self, centres: np.ndarray) -> _Scoring:
         with np.errstate(over="ignore", invalid="ignore"):  # scores that are not finite leave all rows in doubt

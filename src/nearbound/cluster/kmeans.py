@@ -32,6 +32,7 @@ OBJECTIVES = {"euclidean": "sqeuclidean", "cosine": "cosine", "manhattan": "manh
 _SEEDINGS = {"k-means++": spread_rows, "random": random_rows}
 _USUAL_ROUNDS = 20
 _BANDS_PAY_ABOVE = 128  # centres
+_CODES_BEAT_FLOATS_ABOVE = 16  # dimensions, over the rounds of a fit
 _FEWEST_CODED = 16  # centres that repay encoding the rows for a single pass
 _idle_generators: list[np.random.RandomState] = []
 _COLLAPSED = (
@@ -158,15 +159,20 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             raise ValueError(str(error).replace("be finite,", "be finite (no NaN or inf),")) from None
         return X
 
+    def _takes_floats(self, X: Any, centres: int, metric: Metric) -> bool:
+        on_host = isinstance(X, np.ndarray) and not devices.find_device(self.device)
+        return on_host and floats_pay(X.shape, centres, metric)
+
     def _new_rows(self, X: Any, centres: int) -> Rows:
         """For one pass with the fitted centres."""
-        metric = objective(self.metric)
-        if isinstance(X, np.ndarray) and floats_pay(X.shape, centres, metric) and not devices.find_device(self.device):
+        if self._takes_floats(X, centres, metric := objective(self.metric)):
             return FloatRows(X, metric, thread_count(self.threads), self._checked)
         return self._rows(self._checked(X), centres, fitting=False)
 
     def _rows(self, X: Any, centres: int, fitting: bool, name: str | None = None) -> Rows:
         metric, threads = objective(name or self.metric), thread_count(self.threads)
+        if X.shape[1] <= _CODES_BEAT_FLOATS_ABOVE and self._takes_floats(X, centres, metric):
+            return FloatRows(X, metric, threads, self._checked)
         if gpu := devices.find_device(self.device):
             from nearbound.cluster.gpu import GpuRows
 
