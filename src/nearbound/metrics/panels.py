@@ -20,20 +20,7 @@ from nearbound.metrics.base import Metric
 from nearbound.metrics.pairs import LANES, Combine, Element, Pairs, each_vector, measuring_routine
 from nearbound.runtime import instructions
 from nearbound.runtime.jit import frozen, kernel
-from nearbound.runtime.lanes import (
-    BIT,
-    F32,
-    F64,
-    I32,
-    I64,
-    Code,
-    Pointer,
-    Value,
-    Variable,
-    emitted,
-    joined,
-    lane_totals,
-)
+from nearbound.runtime.lanes import F32, F64, I32, I64, Code, Pointer, Value, Variable, emitted, joined, lane_totals
 from nearbound.runtime.threads import run_slices
 
 PANEL_ROWS = 16
@@ -63,7 +50,7 @@ def _place(width: Value, dimension: Value) -> Value:
     return (dimension & LANES - 1) * ((width + (LANES - 1)) // LANES) + dimension // LANES
 
 
-def _turn(width: Value, readers: list[Callable], target: Pointer, step: int, squares: Pointer) -> None:
+def _turn(width: Value, readers: Sequence[Callable], target: Pointer, step: int, squares: Pointer) -> None:
     """Write LANES vectors side by side, `step` values from one place to the next, and their squared lengths."""
     totals = [Variable(width.code.constant(0, F64, LANES)) for _ in readers]
 
@@ -196,8 +183,8 @@ def panel_address(metric: Metric, element: Element, only_width: int = 0, as_byte
                 else:
                     start, step = turned + (first & -LANES) * query_stride + (first & LANES - 1), LANES
                     # The next rows arrive from memory meanwhile, one for every four queries.
-                    with code.loop(first // 4, (first + at_once) // 4) as n, code.loop(0, stride, 64) as offset:
-                        (row(place + PANEL_ROWS + n) + offset).prefetch(soon=False)
+                    with code.loop(first // 4, (first + at_once) // 4) as ahead, code.loop(0, stride, 64) as offset:
+                        (row(place + PANEL_ROWS + ahead) + offset).prefetch(soon=False)
                 starts = [start + n for n in range(at_once)]
                 pairs = _Panel(code, element, starts, [panel], width, dim, [], step, query_squares + first, row_squares)
                 for n, line in enumerate(metric.emit(pairs).split(PANEL_ROWS)):
@@ -208,14 +195,14 @@ def panel_address(metric: Metric, element: Element, only_width: int = 0, as_byte
 
 @emitted(types.boolean)
 def _emit_byte_test(code: Code, values: Pointer, low: Value) -> Value:
-    fine, least = Variable(code.constant(1, BIT, PANEL_ROWS)), low.to(values.element)
+    misfits, least = Variable(code.constant(0)), low.to(values.element)
 
     def test(offset: Value, count: Value | None) -> None:
         some = (values + offset).load(PANEL_ROWS, count)
-        fine.value &= some.at_least(least).at_most(least + 255).rounded().equals(some)
+        misfits.value |= (some.at_least(least).at_most(least + 255).rounded().equals(some) ^ 1).mask()
 
     each_vector(code, values.shape[0], test, PANEL_ROWS)
-    return fine.value.mask().equals(2**PANEL_ROWS - 1)
+    return misfits.value.equals(0)
 
 
 @kernel

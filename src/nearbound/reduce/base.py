@@ -1,9 +1,7 @@
 """The one convention of all reducers: how they take input, check settings, and are saved."""
 
-import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from functools import cache
 from importlib import import_module
 from numbers import Integral
 from typing import Any, ClassVar, Self
@@ -11,12 +9,12 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, check_random_state
-from threadpoolctl import ThreadpoolController
 
 from nearbound.estimators import as_input, unchanged_on_failure
 from nearbound.files.errors import BadFile
 from nearbound.files.saved import Saved, Stored
 from nearbound.index.vectors import whole_number
+from nearbound.runtime.blas import one_blas_thread
 from nearbound.runtime.threads import thread_count
 from nearbound.transforms.maps.affine import Affine
 from nearbound.transforms.maps.base import (
@@ -33,7 +31,6 @@ from nearbound.transforms.maps.sparse import SparseAffine
 MOST_WEIGHTS = 2**30
 # The command line's notes of how a file became the rows. They do not hold for a new fit.
 _ORIGIN = "table_", "scale_", "terms_", "term_keys_", "term_held_", "term_texts_", "term_metric_"
-_limiting = threading.Lock()
 
 
 def linear_map(like: Any, weights: np.ndarray, centre: Any = None, bias: Any = None) -> Map:
@@ -47,32 +44,14 @@ def linear_map(like: Any, weights: np.ndarray, centre: Any = None, bias: Any = N
     return Affine(np.ascontiguousarray(weights, dtype), centre, bias.astype(dtype))
 
 
-@cache
-def _pools() -> ThreadpoolController:
-    return ThreadpoolController()
-
-
-@contextmanager
-def _one_blas_thread(wanted: bool) -> Iterator[None]:
-    # The limit is the whole process's, so two threads that overlapped would restore each other's.
-    if wanted and _limiting.acquire(blocking=False):
-        try:
-            with _pools().limit(limits=1, user_api="blas"):
-                yield
-        finally:
-            _limiting.release()
-    else:
-        yield
-
-
 def small_algebra(rows: int, dim: int) -> AbstractContextManager:
     """Hold BLAS to one thread for a narrow matrix. More gain nothing, and then spin on the cores that others need."""
-    return _one_blas_thread(rows * dim > 2**12 and dim <= 1024)
+    return one_blas_thread(rows * dim > 2**12 and dim <= 1024)
 
 
 def mixed_algebra(values: int) -> AbstractContextManager:
     """The same while NumPy's and SciPy's own BLAS take turns on so many dense values, as each spins after its turn."""
-    return _one_blas_thread(2**12 < values < 2**24)
+    return one_blas_thread(2**12 < values < 2**24)
 
 
 def sparse_algebra(rows: Any, count: int) -> AbstractContextManager:

@@ -43,7 +43,7 @@ class CsrRows(NamedTuple):
         return csr_array(self[:3], self.shape)
 
 
-def part_of(rows: Any, part: slice) -> Any:
+def rows_in(rows: Any, part: slice) -> Any:
     """Consecutive rows of an array or a CSR matrix, without a copy."""
     if not is_sparse(rows):
         return rows[part]
@@ -161,7 +161,7 @@ class Map:
         most = self._rows_at_once(rows, inputs, outputs)
         step = min(most, max(most // 4, -(-count // threads)))
         if not all(
-            run_slices(lambda part: self.fill(part_of(rows, part), out[part]), count, step, threads, "Reducing")
+            run_slices(lambda part: self.fill(rows_in(rows, part), out[part]), count, step, threads, "Reducing")
         ):
             require_finite(rows, name)
             raise ValueError(f"The values of {name} are so large that reducing them overflows. Scale them down.")

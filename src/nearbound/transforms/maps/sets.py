@@ -7,7 +7,7 @@ import numpy as np
 
 from nearbound.runtime.threads import run_jobs
 from nearbound.transforms.hashing.minhash import even_cuts, signatures
-from nearbound.transforms.maps.base import Map, as_csr, is_sparse, part_of, require_finite
+from nearbound.transforms.maps.base import Map, as_csr, is_sparse, require_finite, rows_in
 
 _KEYS_AT_ONCE = 2**16
 
@@ -111,7 +111,7 @@ class Buckets(_Hashed):
         cuts = even_cuts(rows.indptr, _KEYS_AT_ONCE)
 
         def part(job: int) -> Any:
-            values, columns, starts, (count, _) = part_of(rows, slice(*cuts[job : job + 2]))
+            values, columns, starts, (count, _) = rows_in(rows, slice(*cuts[job : job + 2]))
             buckets, signs = buckets_and_signs(columns, self.outputs, self.seed, self.signed)
             entries = values.astype(self.dtype) * signs, buckets.astype(np.int32), starts.astype(np.int32)
             summed = csr_array(entries, (count, self.outputs))
