@@ -135,9 +135,10 @@ def test_an_exact_index_is_fitted_again_for_unlike_rows_and_after_many_changes(f
     index = nearbound.Index(rows, "euclidean")
     index.add(rows[:500] + 3)
     index.compact()
-    index.add(rows[:7000])
+    index.remove(range(6000))
+    index.add(rows[:6000])
     index.compact()
-    assert fits == [13_000, 13_500, 20_500]
+    assert fits == [13_000, 13_500, 13_500]
 
 
 @pytest.mark.parametrize("share", [0.3, 1.0])

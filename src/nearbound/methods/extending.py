@@ -61,8 +61,8 @@ def _centres(
 
 def can_extend(old: Planner, count: int, changed: int) -> bool:
     """Whether the clusters of a planner may be carried over to `count` rows, `changed` rows after their fit."""
-    if not old.approximate and old.exact.metric.uses_norms:  # whose clusters are cut by norm
-        return False
+    if not old.approximate:  # rough clusters serve a scan as well, but those cut by norm cannot take new rows
+        return not old.exact.metric.uses_norms and count >= max(_FEWEST_ROWS, 1.5 * changed)
     return all(10 in curves for curves in old.curves.values()) and count >= max(_FEWEST_ROWS, 3 * changed)
 
 
