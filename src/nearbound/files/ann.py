@@ -137,7 +137,7 @@ class AnnFile:
     def _test_items(self) -> None:
         format, items = self.format, self.items[:: max(1, self.count // _TESTED_ITEMS)]
         links = items[:, format.children : format.children + 2]
-        if not np.isin(items[:, 0], (0, 1)).all() or links[:, int(format.metric == "angular") :].any():
+        if not {*items[:, 0].tolist()} <= {0, 1} or links[:, int(format.metric == "angular") :].any():
             raise self.mismatch("its first nodes are not items")
         if len(items) and not self._has_own_values(items):
             raise self.mismatch("its items are not laid out for those")
@@ -164,20 +164,20 @@ class AnnFile:
 
     def _test_path(self, root: int) -> None:
         """Down to one leaf, each split must count the items of its two children."""
-        format, node = self.format, self.nodes[root]
+        words, number = self.nodes.reshape(-1).data, root  # NumPy is slow on a few numbers at a time
+        stride, children, leaf = self.format.stride, self.format.children, self.format.leaf
         for depth in range(_DEEPEST):
-            count = int(node[0])
-            links = node[format.children :][: 2 if count > format.leaf else max(count, 0)]
-            if ((links < 0) | (links >= (len(self.nodes) if count > format.leaf else self.count))).any():
+            count, first = words[number * stride], number * stride + children
+            links = words[first : first + (2 if count > leaf else max(count, 0))].tolist()
+            if links and (min(links) < 0 or max(links) >= (len(self.nodes) if count > leaf else self.count)):
                 raise self.mismatch("a tree refers to nodes that do not exist")
-            if count <= format.leaf:
+            if count <= leaf:
                 return
-            below = self.nodes[links, 0].tolist()
+            below = [words[link * stride] for link in links]
             if min(below) < 0 or max(below) >= count or sum(below) > count or (depth and sum(below) < count):
                 raise self.mismatch("a split does not count the items of its children")
-            if links[larger := int(below[1] > below[0])] < self.count:
+            if (number := links[below[1] > below[0]]) < self.count:
                 return
-            node = self.nodes[links[larger]]
 
     def vectors(self) -> tuple[np.ndarray, np.ndarray]:
         """The ids that are not gaps, and their vectors."""
