@@ -4,10 +4,6 @@ import math
 from numbers import Real
 from typing import Any
 
-from nearbound.methods.matches import Matches
-
-__all__ = ["Matches", "checked_radius"]
-
 
 def checked_radius(given: Any) -> float:
     if isinstance(given, bool) or not isinstance(given, (float, Real)) or math.isnan(given):
