@@ -3,6 +3,7 @@
 import copy
 import inspect
 import multiprocessing
+import os
 import pickle
 import sys
 import threading
@@ -18,6 +19,8 @@ from samples import embeddings
 import nearbound
 from nearbound import Index
 from nearbound.index.ids import StringIds
+
+needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")
 
 ROWS = embeddings(3000, 8)
 TWO = ROWS[:2] + 1
@@ -242,12 +245,13 @@ def succeeds_in_a_child(way, *arguments):
     return child.exitcode == 0
 
 
-@pytest.mark.parametrize("way", ["fork", "spawn"])
+@pytest.mark.parametrize("way", [pytest.param("fork", marks=needs_fork), "spawn"])
 def test_child_processes(way):
     index = described()
     assert succeeds_in_a_child(way, index, index.search(ROWS, where=[("n", ">", 1000)], threads=2))
 
 
+@needs_fork
 def test_a_fork_in_the_middle_of_another_threads_change(monkeypatch):
     index, inside, resume, every_id = described(), threading.Event(), threading.Event(), StringIds._all
     expected = index.search(ROWS, where=[("n", ">", 1000)])

@@ -73,9 +73,10 @@ def test_hubs_cost_little_recall_and_threads_change_nothing(build, tmp_path, mon
     monkeypatch.setattr(centres, "_AROUND_FOR_A_ROOT", 1)
     files = []
     for threads in (1, 3):
-        index = build(memory="8MB", recall=0.9, method="partitions", threads=threads)
+        build(memory="8MB", recall=0.9, method="partitions", threads=threads)  # Windows cannot replace a mapped file
         files.append((tmp_path / "index").read_bytes())
 
+    index = nearbound.load(tmp_path / "index")
     assert files[0] == files[1]
     assert Truth(QUERIES, ROWS, "euclidean").recall(index.search(QUERIES), 10) >= 0.9
 
