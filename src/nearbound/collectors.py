@@ -10,8 +10,8 @@ from nearbound.runtime.jit import generic, inner, kernel
 from nearbound.runtime.lanes import F64, I64, Code, Pointer, Value, Variable, emitted
 from nearbound.runtime.threads import checkpoint
 
-_SHORT_LINE, _LONG_LINE = 128, 4096
-_BUCKET = 8  # entries, on average
+_SHORT_HEAP, _SHORT_LINE, _LONG_LINE = 24, 128, 4096
+_BUCKET, _FEWEST_BUCKETS = 8, 8  # entries, on average; and buckets that repay dealing
 
 
 class Nearest(NamedTuple):
@@ -90,14 +90,8 @@ def _sink(distances: Any, rows: Any, size: int, place: int, distance: float, row
     distances[place], rows[place] = distance, row
 
 
-@inner
-def _make_heap(distances: Any, rows: Any, size: int) -> None:
-    for place in range(size // 2 - 1, -1, -1):
-        _sink(distances, rows, size, place, distances[place], rows[place])
-
-
 @emitted()
-def _sort_by_counting(code: Code, distances: Pointer, rows: Pointer, size: Value) -> None:
+def _sort_by_counting(code: Code, distances: Pointer, rows: Pointer, size: Value, worst_first: Value) -> None:
     """Put each entry after as many as come before it. Quadratic, but with no branch to mispredict."""
     old_distances, old_rows = code.scratch(F64, _SHORT_LINE + 8), code.scratch(I64, _SHORT_LINE + 8)
     with code.loop(0, size, 8) as at:
@@ -110,14 +104,23 @@ def _sort_by_counting(code: Code, distances: Pointer, rows: Pointer, size: Value
             others = (old_distances + at).load(8)
             earlier = (others < distance) | (others.equals(distance) & ((old_rows + at).load(8) < row))
             before.value += earlier.mask().apply("ctpop")
-        distances[before.value], rows[before.value] = distance, row
+        place = worst_first.choose(size - 1 - before.value, before.value)
+        distances[place], rows[place] = distance, row
+
+
+@inner
+def _make_heap(distances: Any, rows: Any, size: int) -> None:
+    if size <= _SHORT_HEAP:
+        return _sort_by_counting(distances, rows, size, True)
+    for place in range(size // 2 - 1, -1, -1):
+        _sink(distances, rows, size, place, distances[place], rows[place])
 
 
 @inner
 def sort_line(distances: Any, rows: Any, size: int) -> None:
     """Sort by distance, then by row."""
     if size <= _SHORT_LINE:
-        return _sort_by_counting(distances, rows, size)
+        return _sort_by_counting(distances, rows, size, False)
     _make_heap(distances, rows, size)
     for last in range(size - 1, 0, -1):
         distance, row = distances[last], rows[last]
@@ -173,8 +176,16 @@ def finish_one(collector: Any, trusted: bool) -> int:
     return count if trusted else -1
 
 
+@kernel
+def _sort_each(collector: Any) -> None:
+    for query in range(len(collector.counts)):
+        sort_line(collector.distances[query], collector.rows[query], collector.rows.shape[1])
+
+
 def sort_nearest(collector: Nearest) -> None:
     """Every line must be full."""
+    if collector.k < _FEWEST_BUCKETS * _BUCKET:
+        return _sort_each(collector)
     starts = np.arange(len(collector.counts) + 1) * collector.k
     sort_lines(starts, collector.distances.reshape(-1), collector.rows.reshape(-1))
 
@@ -200,7 +211,7 @@ def _deal_to_buckets(distances: Any, rows: Any, spare: Any) -> int:
     old_distances, old_rows, ends = spare
     low, high, buckets = np.inf, -np.inf, len(rows) // _BUCKET
     ends[0] = len(rows)
-    if buckets < 8:
+    if buckets < _FEWEST_BUCKETS:
         return 1
     for place in range(len(rows)):
         old_distances[place], old_rows[place] = distances[place], rows[place]

@@ -1,6 +1,7 @@
 """Measures how much effort a method needs for a recall, and what that effort costs."""
 
 import math
+from bisect import bisect_left
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -27,16 +28,23 @@ class Curve(NamedTuple):
     arithmetic: np.ndarray
     traffic: np.ndarray
 
-    def reading(self, recall: float) -> np.ndarray | None:
-        """The logarithms of the effort and the work for this recall, or None if it was never reached."""
-        if not len(self.recalls) or recall > self.recalls[-1]:
+    def reading(self, recall: float) -> list[float] | None:
+        """The logarithms of the effort and the work for this recall, or None if it was never reached.
+
+        Every batch asks, and plain Python is several times as quick as NumPy on so few numbers.
+        """
+        efforts, recalls, arithmetic, traffic = (column.tolist() for column in self)
+        if (above := bisect_left(recalls, recall)) == len(recalls):
             return None
         # Misses fall about as a power of the effort, so logarithms interpolate well.
-        enough = int(np.searchsorted(self.recalls, recall))
-        around = slice(max(enough - 1, 0), enough + 1)
-        hits, wanted = -np.log1p(-self.recalls[around]), -math.log1p(-recall)
-        columns = self.efforts, self.arithmetic, self.traffic + 1
-        return np.array([np.interp(wanted, hits, np.log(column[around])) for column in columns])
+        below = max(above - 1, 0)
+        least, wanted, most = (math.log1p(-share) for share in (recalls[below], recall, recalls[above]))
+        low, high = ([math.log(x) for x in (efforts[n], arithmetic[n], traffic[n] + 1)] for n in (below, above))
+        return _between(low, high, (wanted - least) / (most - least) if above else 0)
+
+
+def _between(low: list[float], high: list[float], share: float) -> list[float]:
+    return [start + share * (stop - start) for start, stop in zip(low, high, strict=True)]
 
 
 def read_curves(curves: dict[int, Curve], k: int, recall: float) -> tuple[float, Work] | None:
@@ -44,12 +52,13 @@ def read_curves(curves: dict[int, Curve], k: int, recall: float) -> tuple[float,
     if not curves or not min(curves) <= k <= max(curves):
         return None
     below, above = max(n for n in curves if n <= k), min(n for n in curves if n >= k)
-    low, high = curves[below].reading(recall), curves[above].reading(recall)
+    low = curves[below].reading(recall)
+    high = curves[above].reading(recall) if above > below else low
     if low is None or high is None:
         return None
     share = math.log(k / below) / math.log(above / below) if above > below else 0
     high[0] = max(high[0], low[0])  # where a large k needed less, it got its rows anyway, as a smaller k would not
-    effort, arithmetic, traffic = np.exp(low + share * (high - low)).tolist()
+    effort, arithmetic, traffic = map(math.exp, _between(low, high, share))
     # Between two measured values of k nothing was measured, so lean towards more effort.
     return effort * (1 + 0.4 * share * (1 - share)), Work(arithmetic, traffic)
 

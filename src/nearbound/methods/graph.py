@@ -18,10 +18,7 @@ from nearbound.methods.routing import usual_contrast
 from nearbound.methods.scan import Scan
 from nearbound.methods.walk import (
     CONTRAST_RANK,
-    ESTIMATES,
     FIRST_ROWS,
-    HOPS,
-    MEASURED,
     MOST_BOOST,
     MOST_DOORS,
     PROGRESS,
@@ -43,7 +40,7 @@ from nearbound.stores.nibbles import Nibbles, build_nibbles, encode_tails, query
 from nearbound.stores.values import Values, is_ordinary
 
 _FINE_HUBS_IN_A_COARSE = 16
-_LANES = 2  # walks that take turns in a batch
+_LANES, _IN_TURNS = 2, 0.83  # walks that take turns in a batch, and the share of the time that each then takes
 _EVEN = 0.08  # the effort at which a walk stops right at its k-th best; calibration needs efforts above 0
 _UNUSUAL = 0.05  # the share of ordinary queries that walk twice
 
@@ -123,12 +120,12 @@ class Graph(Method):
         clustering: Clustering,
         settled: np.ndarray,
         threads: int,
-        old: np.ndarray | None = None,
+        old: "tuple[Graph, np.ndarray] | None" = None,
     ) -> "Graph":
         """`partitions` find each row's neighbours, at their own effort. Edges are Euclidean under every metric.
 
         No edge among the `settled` rows is chosen with the others in view, so those can stand for new queries.
-        The first rows keep their `old` edges, if any are given, and only the others look for neighbours.
+        `old` is an earlier graph and its rows' new numbers. Those rows keep their edges, and need no neighbours found.
         """
         exact, lists, frame = partitions.exact, partitions.lists, clustering.frame._replace(products=False)
         values, rows, stand_in = (
@@ -153,7 +150,7 @@ class Graph(Method):
         coded: Any = partitions.exact
         plain = PlainScan(coded.values, stand_in)
         partitions = replace(partitions, exact=Scan(plain, coded.codes, coded.bound, coded.lists))
-        connect(partitions, nibbles, rows, settled[rows], edges, threads, old)
+        connect(partitions, nibbles, rows, settled[rows], edges, threads, old and old[0]._renumbered(old[1]))
         _link_copies(edges, fingerprints)
         central = _central_nodes(labels, np.where(settled[rows], costs, np.inf))
         _link_hubs(edges[len(rows) :], len(rows), central, fine, coarse, stand_in)
@@ -164,11 +161,10 @@ class Graph(Method):
         _fill_twins(twins, *np.unique(fingerprints, return_index=True))
         entries = np.arange(len(rows) + len(fine), len(edges), dtype=np.int32)
         usual = _usual_contrast(nibbles, searched.values, np.flatnonzero(~settled)[:512], searched)
-        return cls(
-            values, exact.metric, Links(nibbles, frozen(edges), frozen(entries), frozen(rows), frozen(twins), usual)
-        )
+        votes = old is None or old[0].links.votes  # the old one's curves go on being used
+        return cls(values, exact.metric, Links(nibbles, *map(frozen, (edges, entries, rows, twins)), usual, votes))
 
-    def renumbered(self, numbers: np.ndarray) -> np.ndarray:
+    def _renumbered(self, numbers: np.ndarray) -> np.ndarray:
         """Each row's edges as rows, once row n is numbers[n], or -1 if it went. A lost edge leads to its own row."""
         rows = numbers[self.links.rows]
         kept = np.flatnonzero(rows >= 0)
@@ -183,6 +179,9 @@ class Graph(Method):
         nibbles = self.links.nibbles.with_biases(np.flatnonzero(~allowed[self.links.rows]), np.nan)
         return replace(self, links=self.links._replace(nibbles=nibbles))
 
+    def time_for(self, queries: int) -> float:
+        return self.work.arithmetic * (_IN_TURNS if queries >= _LANES else 1)
+
     def batch_size(self, k: int) -> int:
         return max(1, min(1024, int(WORK_IN_A_CALL / self.work.arithmetic)))
 
@@ -193,7 +192,7 @@ class Graph(Method):
         room, lanes = max(len(links.entries), MOST_DOORS * DEGREE, beam) + 128, min(len(queries), _LANES)
         # Under a stand-in geometry the estimates say little, and every row that the walk keeps is measured.
         doubt = (
-            links.nibbles.error * (0.6 + 4 * max(self.effort - _EVEN, 0) ** 0.5)
+            links.nibbles.error * (1.1 + 8 * max(self.effort - _EVEN, 0) ** 0.5)
             if routing_geometry(metric) is metric.geometry
             else np.inf
         )
@@ -205,6 +204,7 @@ class Graph(Method):
             progress=np.zeros(lanes, PROGRESS),
             costs=aligned_zeros((lanes, beam), np.float32),
             nodes=aligned_zeros((lanes, beam), np.int32),
+            marks=np.zeros(lanes, np.uint8),
             seen=np.empty((lanes, len(links.edges)), np.uint8),
             fresh=np.zeros((lanes, room), np.int32),
             estimates=aligned_zeros(room, np.float32),
@@ -214,21 +214,20 @@ class Graph(Method):
             queries=queries.numbers(),
             space=EncodingSpace.empty(1, queries.dim),
             measure=self.values.measure(metric, queries, 1, beam + 1),
-            counters=np.zeros(3, np.int64),
+            counters=np.zeros(4, np.int64),
         )
 
     def collect(self, queries: Values, collector: Any, part: int = 0, parts: int = 1) -> Work:
         walk = self._walk(queries, collector.k)
         _search_batch(walk, collector)
-        short = np.flatnonzero(collector.counts < collector.k)
-        # Negative rows tell the caller to answer these queries another way.
-        collector.rows[short], collector.distances[short] = -1 - np.arange(collector.k), np.inf
-        collector.counts[short] = collector.k
-        counts, width = walk.counters / len(queries), self.links.nibbles.codes.shape[1]
-        estimating = counts[ESTIMATES] * (3 + width / 45 + 2 * width / instructions.active().speed)
-        walking = 400 + queries.dim + counts[HOPS] * (100 + beam_for.py_func(collector.k, walk.effort) / 3) + estimating
-        measuring = rerank_work(self.values, self.metric, counts[MEASURED])
-        return Work(walking + measuring + len(short) / len(queries) * len(self.values) * width / 15)
+        (hops, estimates, measured, short), k = (walk.counters / len(queries)).tolist(), collector.k
+        if short:  # negative rows tell the caller to answer these queries another way
+            few = collector.counts < k
+            collector.rows[few], collector.distances[few], collector.counts[few] = -1 - np.arange(k), np.inf, k
+        width = self.links.nibbles.codes[0].nbytes + self.links.nibbles.terms[0].nbytes
+        estimating = estimates * (3 + width / 45 + 2 * width / instructions.active().speed)
+        walking = 400 + queries.dim + hops * (100 + beam_for.py_func(k, walk.effort) / 3) + estimating
+        return Work(walking + rerank_work(self.values, self.metric, measured) + short * len(self.values) * width / 15)
 
     def prepare_one(self, query: Values, collector: Nearest, part: int, parts: int) -> Callable[[], int]:
         return prepared(_search_one, (self._walk(query, collector.k), collector))

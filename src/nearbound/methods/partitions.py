@@ -99,7 +99,10 @@ class Partitions(Method):
         return replace(self, effort=effort, work=work)
 
     def for_batch(self, queries: int) -> "Partitions":
-        """Where far clusters leave the codes too coarse to rule out much, a batch does better without them."""
+        """Where far clusters leave the codes too coarse to rule out much, a batch does better without them.
+
+        Unlike `suited_to`, this can change the answers, so only the planner may apply it.
+        """
         if isinstance(self.exact, PlainScan) or queries < _UNCODED_PAYS_FROM:
             return self
         probed = max(self.work.traffic / (self.exact.values.dim + 24) - len(self.lists.sizes) / 3, 0)  # see `_work`

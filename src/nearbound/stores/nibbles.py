@@ -13,6 +13,7 @@ import numpy as np
 from numba import types
 
 from nearbound.runtime import instructions
+from nearbound.runtime.blas import one_blas_thread
 from nearbound.runtime.instructions import GROUP
 from nearbound.runtime.jit import aligned_zeros, frozen, inner, kernel
 from nearbound.runtime.lanes import (
@@ -62,10 +63,12 @@ def _head_axes(frame: ProductFrame, centres: np.ndarray, sample: np.ndarray) -> 
     """The axes along which the centres spread most, by subspace iteration; none if they leave the sample long."""
     centres, sample = frame.place(centres).astype(np.float64), frame.place(sample).astype(np.float64)
     found = np.random.default_rng(0).normal(size=(centres.shape[1], _HEAD))
-    for _ in range(4):
-        found = np.linalg.qr(centres.T @ (centres @ found))[0]
+    with one_blas_thread():
+        for _ in range(4):
+            found = np.linalg.qr(centres.T @ (centres @ found))[0]
+        heads = ((sample @ found) ** 2).sum(axis=1)
     squares = (sample**2).sum(axis=1)
-    pays = np.median(squares - ((sample @ found) ** 2).sum(axis=1)) < _HEAD_PAYS * np.median(squares)
+    pays = np.median(squares - heads) < _HEAD_PAYS * np.median(squares)
     axes = aligned_zeros((_HEAD * int(pays), len(found) + PANEL - 1 & -PANEL), np.float32)
     axes[: found.shape[1], : len(found)] = found.T[: len(axes)]
     return frozen(axes)
@@ -200,7 +203,7 @@ def _products(code: Code, codes: Pointer, places: list[Value], upcoming: list[Va
             (codes.row(later) + at).prefetch()
             both = (codes.row(place) + at).load(64)
             sums = path.start(code, zero) if path.narrow_sums else total.value
-            sums = path.add(path.add(sums, both & 15, low), (both.view(I32) >> 4).view(I8) & 15, high)
+            sums = path.add(path.add(sums, both & 15, low), both >> 4, high)
             total.value = total.value + path.finish(sums) if path.narrow_sums else sums
     return lane_totals([total.value for total in totals])
 
