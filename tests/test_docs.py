@@ -38,8 +38,8 @@ def test_pages(page, tmp_path, monkeypatch):
         language, code = block[1], textwrap.dedent(block[2])
         if language == "python":
             exec(compile("\n" * text.count("\n", 0, block.start(2)) + code, page, "exec"), variables)
-        elif not shutil.which("bash"):
+        elif not (bash := shutil.which("bash")):
             pytest.skip("needs bash")
         else:
-            done = subprocess.run(["bash", "-ec", code], capture_output=True, text=True, stdin=subprocess.DEVNULL)
+            done = subprocess.run([bash, "-ec", code], capture_output=True, text=True, stdin=subprocess.DEVNULL)
             assert done.returncode == 0, code + done.stderr

@@ -6,7 +6,8 @@ from oracle import CODED, METRICS, Truth, assert_identical, options
 from samples import SHAPES, sample, with_strangers
 
 import nearbound
-from nearbound.methods import scan
+from nearbound.methods import batches, scan, walls
+from nearbound.stores.values import Values
 
 GEOMETRIES = ["cosine", "dot", "euclidean", "ts-ss", "manhattan", "chebyshev"]  # one metric for each kind of bound
 
@@ -93,6 +94,46 @@ def test_every_count_of_rows_and_queries(metric):
 def test_awkward_data_in_clustered_order(shape, metric):
     rows, queries = sample(shape, 8200, 64, queries=8)
     assert scan_of(check(rows, with_strangers(queries, rows), metric, ks=(10, 100))).lists
+
+
+@pytest.mark.parametrize("metric", ["cosine", "euclidean"])
+@pytest.mark.parametrize("shape", SHAPES)
+def test_awkward_data_behind_walls(shape, metric, monkeypatch):
+    """In few dimensions the nearest rows lie right at the walls."""
+    monkeypatch.setattr(walls, "_MOST_OPEN", 1)
+    rows, queries = sample(shape, 8200, 3, queries=50)
+    assert scan_of(check(rows, with_strangers(queries, rows), metric, ks=(1, 30))).lists.walls
+
+
+@pytest.mark.every_path
+def test_walls_shut_most_lists_and_the_checks_notice_one_out_of_place(monkeypatch):
+    rows, queries = sample("embeddings", 8200, 2, queries=300)
+    assert scan_of(check(rows, queries, "euclidean", ks=(10,))).lists.walls.open_share < 0.1
+    leads = walls._leads
+    monkeypatch.setattr(walls, "_leads", lambda centres, gaps, *rest: leads(centres, gaps, *rest) + gaps / 20)
+    with pytest.raises(AssertionError, match="a closer row was missed"):
+        check(rows, queries, "euclidean", ks=(10,))
+
+
+def test_rows_in_many_dimensions_get_no_walls():
+    assert scan_of(nearbound.Index(sample("noise", 8200, 40)[0])).lists.walls is None
+
+
+def test_walls_move_for_new_rows_and_hold_under_a_filter_and_in_a_file(tmp_path):
+    rows, queries = sample("embeddings", 12_000, 3, queries=200)
+    index = nearbound.Index(rows[:10_000], "euclidean", method="scan")
+    before = scan_of(index).lists.walls
+    index.add(rows[10_000:])
+    index.compact()
+    after = scan_of(index).lists.walls
+    assert after.gaps is before.gaps and (after.leads < before.leads).any()
+    index.save(tmp_path / "index")
+    left = np.flatnonzero(rows[:, 0] < 0)
+    for own in (index, nearbound.load(tmp_path / "index")):
+        Truth(queries, rows, "euclidean").check_nearest(own.search(queries), 10)
+        hidden = scan_of(own).only(rows[:, 0] < 0)
+        found, distances = batches.nearest(hidden, Values(queries), 10, 2)
+        Truth(queries, rows[left], "euclidean").check_nearest((np.searchsorted(left, found), distances), 10)
 
 
 @pytest.mark.every_path

@@ -147,7 +147,7 @@ def search(
         batches.require_room(len(asked) * k)
         is_dense = not (is_sparse_input(given) or is_sparse_input(matrix))
         if recall < 1 and is_dense and approximating_pays(len(asked), len(matrix)):
-            with one_job(len(asked), k):
+            with one_job(len(asked), k, calibrates=True):
                 index = _index(matrix, metric, p, recall, threads)
                 index.calibrate(asked)
             return index.search(asked, k)

@@ -32,6 +32,7 @@ RECORDS = {
         "methods.plain": "PlainScan",
         "methods.scan": "Scan",
         "methods.lists": "Lists",
+        "methods.walls": "Walls",
         "methods.partitions": "Partitions",
         "methods.graph": "Graph",
         "methods.walk": "Links",
@@ -60,7 +61,7 @@ _FIELDS = {
 }
 # Large arrays are checked when a search first needs them, and all others on loading.
 _CHECKED_LATER = {
-    "codes": (".codes.bytes", ".codes.scales", ".codes.slacks", ".codes.biases"),
+    "codes": (".codes.bytes", ".codes.scales", ".codes.slacks", ".codes.biases", ".walls.leads", ".walls.gaps"),
     "values": (".values",),
     "graph": (".nibbles.codes", ".nibbles.terms", ".links.edges", ".links.twins", ".links.rows"),
     "forest": (".trees.words", ".byte_rows.bytes", ".byte_rows.terms"),

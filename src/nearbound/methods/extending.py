@@ -14,11 +14,12 @@ from nearbound.methods.partitions import Partitions
 from nearbound.methods.plain import PlainScan
 from nearbound.methods.planner import MOST_SAMPLES, Planner, hold_out, linked, without_hubs
 from nearbound.methods.scan import Scan, row_norms
+from nearbound.methods.walls import with_rows
 from nearbound.metrics.base import Metric
 from nearbound.runtime.instructions import GROUP
 from nearbound.runtime.jit import frozen
 from nearbound.runtime.progress import reporting
-from nearbound.stores.codes import Codes, build_codes, padded_to_groups, rearranged
+from nearbound.stores.codes import Codes, build_codes, decoded, padded_to_groups, rearranged
 from nearbound.stores.encoded import encode
 from nearbound.stores.values import Values
 
@@ -81,8 +82,7 @@ def _euclidean(centres: Codes) -> Codes:
     """Under `dot` the stored centres lack their squared lengths, which their bytes tell."""
     if not centres.frame.products:
         return centres
-    squares = ((centres.bytes.reshape(centres.groups, -1, GROUP, 4) - 128.0) ** 2).sum(axis=(1, 3)).ravel()
-    biases = (centres.biases + squares * centres.scales[0] ** 2 / 2).astype(np.float32)
+    biases = (centres.biases + (decoded(centres) ** 2).sum(axis=1) / 2).astype(np.float32)
     return centres._replace(frame=centres.frame._replace(products=False), biases=frozen(biases))
 
 
@@ -95,10 +95,12 @@ def _relisted(old: Lists, values: Values, rows: np.ndarray, new: np.ndarray, thr
     usual = found.costs[: len(loose)].sum(dtype=np.float64) / max(len(loose), 1)
     if not found.costs[len(loose) :].sum(dtype=np.float64) <= usual * (len(new) + _MOST_MISFIT * len(values)):
         return None
-    by_second = np.argsort(found.runners_up, kind="stable")
-    rows = np.concatenate([rows[settled], np.concatenate([loose, new])[by_second]])
+    by_second, moved = np.argsort(found.runners_up, kind="stable"), np.concatenate([loose, new])
+    walls = old.walls and with_rows(old.walls, old.centres, values, moved, found.labels, threads)
+    rows = np.concatenate([rows[settled], moved[by_second]])
     labels = np.concatenate([labels, found.labels[by_second]])
-    return Lists.of(old.centres, old.usual_contrast, labels, rows[np.argsort(labels, kind="stable")], aligned=False)
+    lists = Lists.of(old.centres, old.usual_contrast, labels, rows[np.argsort(labels, kind="stable")], bool(walls))
+    return replace(lists, walls=walls)
 
 
 def extended_scan(old: Planner, kept: np.ndarray, values: Values, threads: int) -> Planner | None:
@@ -162,7 +164,7 @@ def extended(
         if method.name == "forest":
             methods.append(method.build(values, metric, clustering.frame, rest, method.settings, threads, seed))
         else:
-            methods.append(linked(partitions, old.curves, clustering, rest, threads, method.renumbered(renumbered)))
+            methods.append(linked(partitions, old.curves, clustering, rest, threads, (method, renumbered)))
     planner = replace(old, exact=partitions.exact, approximate=tuple(methods), spare_rows=spare, changed=changed)
     if samples is not None:
         caution = _caution(planner, samples[:_CHECKED], recall, False, threads)

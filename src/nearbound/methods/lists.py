@@ -8,6 +8,7 @@ import numpy as np
 
 from nearbound.methods.kmeans import Assignment, assign, assign_encoded, encode_centres, fit_centres, means
 from nearbound.methods.routing import Routes, usual_contrast
+from nearbound.methods.walls import Walls
 from nearbound.metrics.base import Geometry, Metric
 from nearbound.runtime.instructions import GROUP
 from nearbound.runtime.jit import frozen
@@ -41,6 +42,7 @@ class Lists:
     sizes: np.ndarray  # (padded lists,) int32: the rows in its groups that a search may return
     rows: np.ndarray  # (places,) int32: the row at each place, or -1
     allowed: np.ndarray  # (places,) bool
+    walls: Walls | None = None  # of aligned lists
 
     @classmethod
     def of(cls, centres: Codes, usual: float, labels: np.ndarray, order: np.ndarray, aligned: bool) -> "Lists":

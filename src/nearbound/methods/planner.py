@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -30,13 +30,21 @@ MOST_SAMPLES = 2000
 # The few neighbours that lie in far lists are the edges that a walk most needs.
 _LINKING_RECALL, _MOST_LINKING_EFFORT = 0.97, 12.0
 _GRAPH_PAYS_ABOVE = 8000  # work for one query in the partitions
-_job: ContextVar[tuple[float, int]] = ContextVar("job", default=(math.inf, 0))
+
+
+class _Job(NamedTuple):
+    queries: float = math.inf
+    k: int = 0  # for any
+    calibrates: bool = False  # on its own queries, after the build
+
+
+_job = ContextVar("job", default=_Job())  # noqa: B039
 
 
 @contextmanager
-def one_job(queries: int, k: int) -> Iterator[None]:
+def one_job(queries: int, k: int, calibrates: bool = False) -> Iterator[None]:
     """What is built within it will serve only this many queries for k rows each, and gets no more than they repay."""
-    token = _job.set((queries, k))
+    token = _job.set(_Job(queries, k, calibrates))
     try:
         yield
     finally:
@@ -80,11 +88,6 @@ class Planner:
         options = [method.for_batch(queries) if method.name == "partitions" else method for method in options]
         return min([*options, self.exact], key=lambda method: method.time_for(max(queries, 1)))
 
-    def can_extend(self, count: int, changed: int) -> bool:
-        """Whether what was fitted may be carried over to `count` rows, `changed` rows after the fit."""
-        calibrated = all(10 in self.curves[name] for name in self.curves)
-        return self.names[0] == "partitions" and calibrated and count >= max(_FEWEST_APPROXIMATED, 3 * changed)
-
     def locality(self) -> np.ndarray | None:
         """The rows in an order that keeps similar ones together, if there is one."""
         lists = self.approximate[0].lists if self.approximate else None
@@ -102,7 +105,7 @@ class Planner:
         return [k for k in CALIBRATED if k <= max(10, self.exact.count // 16)]
 
     def _wanted_ks(self) -> list[int]:
-        only_k = _job.get()[1]
+        only_k = _job.get().k
         return [min(only_k, self._ks()[-1])] if only_k else self._ks()
 
     def _needed(self, k: int) -> list[int]:
@@ -170,7 +173,7 @@ def hold_out(candidates: np.ndarray, fingerprints: np.ndarray) -> tuple[np.ndarr
 
 
 def _suits_a_tree(values: Values, metric: Metric) -> bool:
-    return tree_is_sure(PlainScan(values, metric), may_be_saved=not _job.get()[1])
+    return tree_is_sure(PlainScan(values, metric), may_be_saved=not _job.get().k)
 
 
 def _build_exact(values: Values, metric: Metric, method: str, threads: int, seed: int, thorough: bool) -> Planner:
@@ -183,7 +186,7 @@ def _build_exact(values: Values, metric: Metric, method: str, threads: int, seed
         return Planner(Scan.build(values, metric, threads, seed, math.inf if thorough else 0), forced=True)
     if _suits_a_tree(values, metric):  # which takes over after a few searches
         return Planner(Scan.build(values, metric, threads, seed, 0))
-    scan = Scan.build(values, metric, threads, seed, _job.get()[0] if thorough else 0)
+    scan = Scan.build(values, metric, threads, seed, _job.get().queries if thorough else 0)
     return Planner(scan.plain if thorough and scan.is_hopeless() else scan)
 
 
@@ -202,7 +205,7 @@ def build(
     fewest = 64 if forced and thorough else _FEWEST_APPROXIMATED if thorough else 4 * _FEWEST_APPROXIMATED
     if recall == 1 or method in EXACT_METHODS or count < fewest or not metric.is_local:
         return _build_exact(values, metric, method, threads, seed, thorough)
-    expected, only_k = _job.get()
+    expected, only_k, calibrates = _job.get()
     if not forced and (_suits_a_tree(values, metric) or not approximating_pays(expected, count)):
         return _build_exact(values, metric, method, threads, seed, thorough)
     from nearbound.methods.lists import Clustering
@@ -219,8 +222,10 @@ def build(
     if len(held) < 8:
         return _build_exact(values, metric, method, threads, seed, thorough)
     partitions = Partitions.build(values, metric, clustering.lists(aligned=True), threads)
-    queries, without_them = values[held[:samples]], partitions.only(rest)
     planner = Planner(partitions.exact, (partitions,), forced, spare_rows=spare)
+    if calibrates:
+        return planner
+    queries, without_them = values[held[:samples]], partitions.only(rest)
     truths = _truths(without_them.exact, queries, planner._wanted_ks(), threads)
     planner.curves[partitions.name] = planner.measured_curves(without_them, queries, truths, threads, goal)
     if method == "forest":

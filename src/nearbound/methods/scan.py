@@ -1,23 +1,26 @@
 """The certified scan: byte codes prove that most rows cannot be wanted, and the rest get their true distance.
 
 Where many searches repay it, rows are stored cluster by cluster. A query's nearest clusters then give
-a tight limit before the scan starts, and the rows that survive it crowd into few groups.
+a tight limit before the scan starts, and the rows that survive it crowd into few groups. Where the clusters
+lie apart, their walls rule out most of them whole.
 """
 
-import itertools
 import math
 from collections.abc import Callable
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from nearbound.collectors import Nearest, finish_one, narrowed
 from nearbound.methods.base import MOST_RANKED, Method, Work, pair_work
-from nearbound.methods.crowds import crowds
+from nearbound.methods.crowds import can_split, crowds
 from nearbound.methods.lists import Clustering, Lists, fit_frame
 from nearbound.methods.plain import WORK_IN_A_CALL, PlainScan
-from nearbound.methods.routing import route, take_members
+from nearbound.methods.routing import Routes, route, take_members
 from nearbound.methods.shortlist import Scanning, Shortlist, restart, settle_all, sift, tighten
+from nearbound.methods.spans import spans_of
+from nearbound.methods.walls import NO_WALLS, Walls, build_walls, mark_open, take_open
 from nearbound.metrics.base import Metric, cost_limits
 from nearbound.runtime import instructions
 from nearbound.runtime.instructions import GROUP
@@ -25,14 +28,13 @@ from nearbound.runtime.jit import frozen, inner, kernel
 from nearbound.runtime.prepared import prepared
 from nearbound.runtime.threads import checkpoint, run_slices
 from nearbound.stores.codes import Codes, build_codes, padded_to_groups
-from nearbound.stores.encoded import Encoded, EncodingSpace, encode, encode_rows
+from nearbound.stores.encoded import EncodingSpace, encode, encode_rows
 from nearbound.stores.levels import choose_levels
 from nearbound.stores.product_frame import ProductFrame
 from nearbound.stores.tile import Hits, open_rows
 from nearbound.stores.trail import LONGEST_RUN, Trail, score_run
 from nearbound.stores.values import Values, is_ordinary
 
-_SPAN_BYTES = 3 * 2**17  # codes that stay in cache while a batch of queries passes over them
 _CACHED_BYTES = 5 * 2**18  # codes that a core keeps in its own cache are scanned too fast to repay any care
 _HOPELESS = 0.6  # the share of rows that codes may leave, and still be kept
 _HOLDING_WORK = 14  # for a row that they leave
@@ -40,6 +42,7 @@ _PATIENCE = 1.0  # a batch gives up on them when such rows cost this many times 
 _WORTH_WATCHING = 3e6  # work
 _WIDEST_CROWD = 4  # times a query's limit
 _PRIMING_EFFORT = 0.05
+_ALL_OPEN = np.empty((0, 0), np.uint16)
 _BAND_WIDTH = 0.02  # in the logarithm of the norm
 
 
@@ -60,21 +63,12 @@ def _cluster(
         low, high = np.quantile(logarithms, [0.001, 0.999])
         bands = ((logarithms.clip(low, high) - low) / max(_BAND_WIDTH, (high - low) / 96)).astype(np.int64)
         clusters = math.ceil(clusters * np.bincount(bands).max() ** 0.5 / len(values) ** 0.5)
-    clustering = Clustering.fit(values, metric, random.permutation(len(values))[: 32 * clusters], clusters, 4, threads)
+    clustering = Clustering.fit(values, metric, random.permutation(len(values))[: 16 * clusters], clusters, 3, threads)
+    if can_split(metric):
+        lists = clustering.lists(aligned=True)
+        if walls := build_walls(lists, values, clustering.assigned.costs, random, threads):
+            return replace(lists, walls=walls)
     return (clustering if norms is None else clustering.split(values, bands, threads)).lists(aligned=False)
-
-
-def _spans(codes: Codes, most: int) -> np.ndarray:
-    """Ranges of groups in the order to visit: small ones first, to find a limit, then scattered, for sorted data."""
-    size = max(4, min(most, _SPAN_BYTES * codes.groups // len(codes.bytes)) & -4)
-    count = -(-codes.groups // size)
-    starts = size * np.argsort((np.arange(count) - count // 2) * (math.sqrt(5) - 1) / 2 % 1)
-    first = int(starts[0])
-    cuts = sorted({min(first + cut, first + size, codes.groups) for cut in (0, 4, 16, 64, size)})
-    spans = np.empty((len(cuts) + count - 2, 2), np.int64)
-    spans[: len(cuts) - 1] = list(itertools.pairwise(cuts))
-    spans[len(cuts) - 1 :, 0], spans[len(cuts) - 1 :, 1] = starts[1:], np.minimum(starts[1:] + size, codes.groups)
-    return frozen(spans)
 
 
 def _rounded_up(limits: np.ndarray) -> np.ndarray:
@@ -103,34 +97,56 @@ def sift_lists(scan: Any, routes: Any, starts: Any, first: int, most: int, colle
             )
 
 
+class _Guide(NamedTuple):
+    """What the lists tell a batch."""
+
+    routes: Routes
+    starts: np.ndarray
+    walls: Walls
+    limits: np.ndarray  # (queries,) float64: costs in the centres' frame
+
+
 @inner
-def _prime(scan: Any, routes: Any, starts: Any, collector: Any) -> None:
-    """Find each query's limit in its nearest lists. Their rows are forgotten, since the scan meets them again."""
-    route(routes)
-    scan.shortlist.forgets[0] = True
-    sift_lists(scan, routes, starts, 0, 48 + scan.shortlist.k // 2, collector)  # copies of one row can fill a huge list
-    for query in range(len(collector.counts)):
-        tighten(scan.shortlist, query)
-        restart(scan.shortlist, query, scan.shortlist.key_limits[query])
-    scan.shortlist.forgets[0] = False
+def _prime(scan: Any, guide: Any, marks: Any, collector: Any) -> None:
+    """Find each query's limit in its nearest lists, and then the lists that its walls leave open.
+
+    The rows met here are forgotten, since the scan meets them again.
+    """
+    routes, shortlist, queries = guide.routes, scan.shortlist, scan.queries
+    if shortlist.k:
+        route(routes)
+        shortlist.forgets[0] = True
+        sift_lists(scan, routes, guide.starts, 0, 48 + shortlist.k // 2, collector)  # copies of one row can fill a list
+        for query in range(len(shortlist.counts)):
+            tighten(shortlist, query)
+            restart(shortlist, query, shortlist.key_limits[query])
+        shortlist.forgets[0] = False
+    if len(marks):
+        for query in range(len(guide.limits)):
+            limit = shortlist.key_limits[query] + queries.offsets[query] + queries.margins[query]
+            guide.limits[query] = limit / scan.codes.frame.unit * routes.centres.frame.unit
+        mark_open(guide.walls, routes, guide.limits, shortlist.k > 0, marks)
 
 
 @kernel
-def _prime_batch(scan: Any, routes: Any, starts: Any, collector: Any) -> None:
-    _prime(scan, routes, starts, collector)
+def _prime_batch(scan: Any, guide: Any, marks: Any, collector: Any) -> None:
+    _prime(scan, guide, marks, collector)
 
 
 @inner
-def _sift_spans(scan: Any, members: Any, spans: Any, finish: bool, collector: Any) -> None:
+def _sift_spans(scan: Any, members: Any, marks: Any, spans: Any, finish: bool, collector: Any) -> None:
+    """With `marks`, only the queries for which a span's list is open pass over it."""
     for span in range(len(spans)):
-        sift(scan, members, spans[span, 0], spans[span, 1], collector)
+        count = take_open(marks, spans[span, 2], members) if len(marks) else len(members)
+        if count:
+            sift(scan, members[:count], spans[span, 0], spans[span, 1], collector)
     if finish:
         settle_all(scan, collector)
 
 
 @kernel
-def _scan_batch(scan: Any, members: Any, spans: Any, finish: bool, collector: Any) -> None:
-    _sift_spans(scan, members, spans, finish, collector)
+def _scan_batch(scan: Any, members: Any, marks: Any, spans: Any, finish: bool, collector: Any) -> None:
+    _sift_spans(scan, members, marks, spans, finish, collector)
 
 
 @inner
@@ -140,18 +156,18 @@ def begin_one(scan: Any, members: Any, space: Any) -> None:
 
 
 @inner
-def _prime_one(scan: Any, members: Any, space: Any, routes: Any, starts: Any, collector: Any) -> None:
-    if routes is not None:
-        encode_rows(routes.centres.frame, scan.measure.queries, members, True, space, routes.queries)
-        _prime(scan, routes, starts, collector)
+def _prime_one(scan: Any, members: Any, space: Any, guide: Any, marks: Any, collector: Any) -> None:
+    if guide is not None:
+        encode_rows(guide.routes.centres.frame, scan.measure.queries, members, True, space, guide.routes.queries)
+        _prime(scan, guide, marks, collector)
 
 
 @inner
 def _search_one(state: Any) -> int:
-    scan, members, space, spans, routes, starts, collector = state
+    scan, members, space, spans, guide, marks, collector = state
     begin_one(scan, members, space)
-    _prime_one(scan, members, space, routes, starts, collector)
-    _sift_spans(scan, members, spans, True, collector)
+    _prime_one(scan, members, space, guide, marks, collector)
+    _sift_spans(scan, members, marks, spans, True, collector)
     return finish_one(collector, is_ordinary(scan.measure))
 
 
@@ -161,11 +177,12 @@ class Scan(Method):
     def __init__(self, plain: PlainScan, codes: Codes, bound: Any, lists: Lists | None) -> None:
         self.plain, self.codes, self.bound, self.lists = plain, codes, bound, lists
         self.values, self.metric, self.count = plain.values, plain.metric, plain.count
-        self._spans = _spans(codes, max(codes.groups // 64, 16) if self.metric.uses_norms else codes.groups)
+        self._spans = spans_of(codes, lists, self.metric)
         self._span_rows = GROUP * int((self._spans[:, 1] - self._spans[:, 0]).max())
         first_level = len(codes.rows) * (int(codes.frame.edges[1]) + 12)
         self.streamed_bytes = first_level
-        self.work = Work(1.3 * first_level / instructions.active().speed + 3000, first_level)
+        scanned = first_level * (lists.walls.open_share if lists and lists.walls else 1)
+        self.work = Work((scanned + 0.3 * first_level) / instructions.active().speed + 3000, scanned)
 
     @classmethod
     def over(cls, plain: PlainScan, frame: Any, rows: np.ndarray, lists: Lists | None, threads: int) -> "Scan":
@@ -187,7 +204,7 @@ class Scan(Method):
             rows = padded_to_groups(np.arange(count) if norms is None else np.argsort(norms))
         frame = fit_frame(values, metric.geometry)
         if isinstance(frame, ProductFrame):
-            frame = choose_levels(frame, values, rows[:count], queries, random)
+            frame = choose_levels(frame, values, rows[rows >= 0], queries, random, threads)
         return cls.over(PlainScan(values, metric), frame, rows, lists, threads)
 
     def only(self, allowed: np.ndarray) -> "Scan":
@@ -212,9 +229,14 @@ class Scan(Method):
         measure = self.values.measure(self.metric, queries, 1, shortlist.rows.shape[1])
         return Scanning(self.codes, self.bound, encoded, shortlist, Hits.empty(len(queries)), measure)
 
-    def _priming(self, lists: Lists, queries: Values, k: int) -> Any:
-        encoded: Encoded = encode(lists.centres.frame, queries, as_queries=True)
-        return lists.routes(encoded, _PRIMING_EFFORT, 8 * k)
+    def _guide(self, queries: Values, k: int) -> tuple[_Guide | None, np.ndarray]:
+        """With space for the marks of open lists, or `_ALL_OPEN`."""
+        lists = self.lists
+        if not lists or not (k or lists.walls):
+            return None, _ALL_OPEN
+        routes = lists.routes(encode(lists.centres.frame, queries, as_queries=True), _PRIMING_EFFORT, 8 * k)
+        marks = np.empty((lists.centres.groups, len(queries)), np.uint16) if lists.walls else _ALL_OPEN
+        return _Guide(routes, lists.starts, lists.walls or NO_WALLS, np.empty(len(queries))), marks
 
     def share(self, part: int, parts: int) -> np.ndarray:
         return frozen(self._spans[part::parts].copy())
@@ -224,15 +246,16 @@ class Scan(Method):
         queries = self.values[:: -(-self.count // 8)]
         collector, spans = Nearest.empty(len(queries), 1), self._spans[:8]
         scan = self.start(queries, collector)
-        _scan_batch(scan, np.arange(len(queries), dtype=np.int32), spans, True, collector)
-        return scan.shortlist.measured[0] / len(queries) > _HOPELESS * GROUP * np.ptp(spans, axis=1).sum()
+        _scan_batch(scan, np.arange(len(queries), dtype=np.int32), _ALL_OPEN, spans, True, collector)
+        return scan.shortlist.measured[0] / len(queries) > _HOPELESS * GROUP * np.ptp(spans[:, :2], axis=1).sum()
 
     def collect(self, queries: Values, collector: Any, part: int = 0, parts: int = 1) -> None:
         if not self.prunes(collector.k):
             return self.plain.collect(queries, collector, part, parts)
         scan, members = self.start(queries, collector), np.arange(len(queries), dtype=np.int32)
-        if self.lists and collector.k:
-            _prime_batch(scan, self._priming(self.lists, queries, collector.k), self.lists.starts, collector)
+        guide, marks = self._guide(queries, collector.k)
+        if guide:
+            _prime_batch(scan, guide, marks, collector)
         spans = self.share(part, parts)
         # Sized for the worst case, in which every row needs its true distance.
         step = max(1, int(3 * WORK_IN_A_CALL / (len(queries) * pair_work(self.values, self.metric) * self._span_rows)))
@@ -240,10 +263,10 @@ class Scan(Method):
         while done < len(spans):
             checkpoint()
             before, done = done, done + (min(step, max(4, done)) if price > _WORTH_WATCHING else step)
-            _scan_batch(scan, members, spans[before:done], done >= len(spans), collector)
+            _scan_batch(scan, members, marks, spans[before:done], done >= len(spans), collector)
             spent = scan.shortlist.measured[0] * (_HOLDING_WORK + pair_work(self.values, self.metric))
             if done < len(spans) and spent > _PATIENCE * price * max((done - 3) / len(spans), 0.1):
-                _scan_batch(scan, members, spans[:0], True, collector)
+                _scan_batch(scan, members, marks, spans[:0], True, collector)
                 return self._finish_without_codes(scan, queries, spans[done:], collector)
 
     def _finish_without_codes(self, scan: Scanning, queries: Values, spans: np.ndarray, collector: Any) -> None:
@@ -262,14 +285,13 @@ class Scan(Method):
     def prepare_one(self, query: Values, collector: Nearest, part: int, parts: int) -> Callable[[], int]:
         if not self.prunes(collector.k):
             return self.plain.prepare_one(query, collector, part, parts)
-        routing = (self._priming(self.lists, query, collector.k), self.lists.starts) if self.lists else (None, None)
         space = EncodingSpace.empty(1, query.dim)
         state = (
             self.start(query, collector)._replace(hits=Trail.empty()),
             np.zeros(1, np.int32),
             space,
             self.share(part, parts),
-            *routing,
+            *self._guide(query, collector.k),
             collector,
         )
         return prepared(_search_one, state)

@@ -37,6 +37,12 @@ def padded_to_groups(rows: np.ndarray) -> np.ndarray:
     return np.concatenate([rows.astype(np.int32), np.full(-len(rows) % GROUP, -1, np.int32)])
 
 
+def decoded(codes: Codes) -> np.ndarray:
+    """(places, padded dim) float64: what the bytes of one level of products stand for."""
+    steps = codes.bytes.reshape(codes.groups, -1, GROUP, 4).transpose(0, 2, 1, 3)
+    return (steps.reshape(len(codes.rows), -1) - 128.0) * codes.scales[0, :, None]
+
+
 def _blank(frame: Any, rows: np.ndarray) -> Codes:
     instructions.active()
     scales, slacks = (aligned_zeros((len(frame.edges) - 1, len(rows)), np.float32) for _ in range(2))

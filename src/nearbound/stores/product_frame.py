@@ -25,6 +25,7 @@ from nearbound.stores.values import Values, widen
 from nearbound.transforms.linear import PANEL, as_panels, multiply
 
 _WEIGHT = 0.009  # the slack is tightest where this is the relative error of rounding
+MISS_IN_A_SLACK = math.sqrt(_WEIGHT)  # a vector is within this share of its last slack from what its bytes say
 _FLOAT32, _FLOAT64 = 2.0**-24, 2.0**-53  # unit roundoffs
 _TINY = 1e-15  # squares of float32 values below this could vanish
 _WILD = 1e30  # a squared length past this could overflow float32, so such a row is always a candidate

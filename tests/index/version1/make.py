@@ -20,6 +20,8 @@ CASES = {
     "partitions": (800, 16, {"metric": "cosine", "method": "partitions", "recall": 0.9}),
     "graph": (600, 16, {"metric": "euclidean", "method": "graph", "recall": 0.9}),
     "heads": (300, 32, {"metric": "euclidean", "method": "graph", "recall": 0.9}),
+    "walls": (8192, 8, {"metric": "euclidean", "method": "scan"}),
+    "votes": (600, 16, {"metric": "euclidean", "method": "graph", "recall": 0.9}),
     "forest": (600, 16, {"metric": "cosine", "method": "forest", "recall": 0.9, "trees": 4}),
 }
 
@@ -29,6 +31,9 @@ def with_levels(frame, values, *_):
     return frame.with_levels([0, 16, 32, 48], np.linalg.svd(values.array.astype(float))[2].T)
 
 
+IMPOSED = {"levels": ("choose_levels", with_levels), "walls": ("_CACHED_BYTES", 0)}
+
+
 def make(name: str, folder: Path) -> dict:
     """Save one index, and return what it must answer."""
     (count, dim, settings), random = CASES[name], np.random.default_rng(0)
@@ -36,11 +41,15 @@ def make(name: str, folder: Path) -> dict:
     rows = rows > 0 if name == "bits" else rows
     if name == "heads":  # a few axes hold most of each row, so the graph keeps them in floats
         rows[:, 4:] //= 12
+    if name == "walls":  # which need rows near a surface of few dimensions
+        rows[:, 3:] //= 40
     ids = {"plain": [f"{n:03}색" for n in range(count + 40)], "partitions": random.permutation(count + 40)}.get(name)
     index = nearbound.Index(**settings)
     for part in (slice(count), slice(count, count + 40)):
         thirds = (np.arange(count + 40)[part] % 3).astype(np.int8)
-        with patch("nearbound.methods.scan.choose_levels", with_levels) if name == "levels" else nullcontext():
+        with (
+            patch(f"nearbound.methods.scan.{IMPOSED[name][0]}", IMPOSED[name][1]) if name in IMPOSED else nullcontext()
+        ):
             index.add(rows[part], None if ids is None else ids[part], {"third": thirds})
     if name == "partitions":
         index.calibrate(rows[::4] + 0.5)
