@@ -164,7 +164,7 @@ def extended(
         if method.name == "forest":
             methods.append(method.build(values, metric, clustering.frame, rest, method.settings, threads, seed))
         else:
-            methods.append(linked(partitions, old.curves, clustering, rest, threads, (method, renumbered)))
+            methods.append(linked(partitions, old.curves, clustering, rest, threads, method.renumbered(renumbered)))
     planner = replace(old, exact=partitions.exact, approximate=tuple(methods), spare_rows=spare, changed=changed)
     if samples is not None:
         caution = _caution(planner, samples[:_CHECKED], recall, False, threads)

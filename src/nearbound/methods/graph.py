@@ -120,12 +120,12 @@ class Graph(Method):
         clustering: Clustering,
         settled: np.ndarray,
         threads: int,
-        old: "tuple[Graph, np.ndarray] | None" = None,
+        old: np.ndarray | None = None,
     ) -> "Graph":
         """`partitions` find each row's neighbours, at their own effort. Edges are Euclidean under every metric.
 
         No edge among the `settled` rows is chosen with the others in view, so those can stand for new queries.
-        `old` is an earlier graph and its rows' new numbers. Those rows keep their edges, and need no neighbours found.
+        The first rows keep their `old` edges, if any are given, and only the others look for neighbours.
         """
         exact, lists, frame = partitions.exact, partitions.lists, clustering.frame._replace(products=False)
         values, rows, stand_in = (
@@ -150,7 +150,7 @@ class Graph(Method):
         coded: Any = partitions.exact
         plain = PlainScan(coded.values, stand_in)
         partitions = replace(partitions, exact=Scan(plain, coded.codes, coded.bound, coded.lists))
-        connect(partitions, nibbles, rows, settled[rows], edges, threads, old and old[0]._renumbered(old[1]))
+        connect(partitions, nibbles, rows, settled[rows], edges, threads, old)
         _link_copies(edges, fingerprints)
         central = _central_nodes(labels, np.where(settled[rows], costs, np.inf))
         _link_hubs(edges[len(rows) :], len(rows), central, fine, coarse, stand_in)
@@ -161,10 +161,9 @@ class Graph(Method):
         _fill_twins(twins, *np.unique(fingerprints, return_index=True))
         entries = np.arange(len(rows) + len(fine), len(edges), dtype=np.int32)
         usual = _usual_contrast(nibbles, searched.values, np.flatnonzero(~settled)[:512], searched)
-        votes = old is None or old[0].links.votes  # the old one's curves go on being used
-        return cls(values, exact.metric, Links(nibbles, *map(frozen, (edges, entries, rows, twins)), usual, votes))
+        return cls(values, exact.metric, Links(nibbles, *map(frozen, (edges, entries, rows, twins)), usual))
 
-    def _renumbered(self, numbers: np.ndarray) -> np.ndarray:
+    def renumbered(self, numbers: np.ndarray) -> np.ndarray:
         """Each row's edges as rows, once row n is numbers[n], or -1 if it went. A lost edge leads to its own row."""
         rows = numbers[self.links.rows]
         kept = np.flatnonzero(rows >= 0)
@@ -204,7 +203,6 @@ class Graph(Method):
             progress=np.zeros(lanes, PROGRESS),
             costs=aligned_zeros((lanes, beam), np.float32),
             nodes=aligned_zeros((lanes, beam), np.int32),
-            marks=np.zeros(lanes, np.uint8),
             seen=np.empty((lanes, len(links.edges)), np.uint8),
             fresh=np.zeros((lanes, room), np.int32),
             estimates=aligned_zeros(room, np.float32),

@@ -5,9 +5,6 @@ proportion to that one's distance; a negative effort stops it before that. Hard 
 longer than easy ones. A query whose neighbours barely stand out from the other rows, as happens when
 it is unlike them, is the hardest kind, and walks a second time with more effort.
 
-A short walk follows only a node's nearest edges directly. The others cast votes, and a node is estimated at its
-second: rows near the query are linked from several that the walk expands, and most others from just one.
-
 A batch keeps a few walks going, each in its own *lane*. They take steps in turn, so that what one has asked
 of memory arrives while the others work.
 """
@@ -40,8 +37,6 @@ from nearbound.runtime.lanes import (
 from nearbound.stores.nibbles import encode_apart, estimate, fetch_codes, query_shift
 
 _DOORS, MOST_DOORS = 2, 8  # hubs of each tier that a first and a second walk pass through
-_DIRECT, _DIRECT_BY_EFFORT = 36, 400  # edges at an effort of 0, and their rise with it
-_FIRST_MARK = 3
 CONTRAST_RANK = 10
 _LEAST_BOOST, MOST_BOOST = 2.0, 12.0
 FIRST_ROWS = 8  # that a fine hub leads to
@@ -53,6 +48,7 @@ PROGRESS = np.dtype(
         ("stage", "i8"),
         ("query", "i8"),
         ("doors", "i8"),
+        ("mark", "i8"),  # what this walk writes in `seen`
         ("beam", "i8"),  # the places of `costs` and `nodes` that it uses
         ("count", "i8"),  # of `fresh` nodes
         ("next", "i8"),  # the node to expand, or -1
@@ -74,7 +70,6 @@ class Links(NamedTuple):
     rows: np.ndarray  # int32: the row that each node stands for
     twins: np.ndarray  # int64: a hash table from a fingerprint to a node with those values; -1 where free
     usual_contrast: float = 0.0  # few stored rows have less with their CONTRAST_RANK-th neighbour
-    votes: bool = False  # whether its calibration allows for them
 
 
 class Walk(NamedTuple):
@@ -87,8 +82,7 @@ class Walk(NamedTuple):
     progress: np.ndarray  # (lanes,) PROGRESS
     costs: np.ndarray  # (lanes, beam) float32: the best estimates, in order
     nodes: np.ndarray  # (lanes, beam) int32: their nodes, with the sign bit set once expanded
-    marks: np.ndarray  # (lanes,) uint8: the odd number of each lane's walk
-    seen: np.ndarray  # (lanes, nodes) uint8: the mark of the last walk that met each, less 1 after a first vote
+    seen: np.ndarray  # (lanes, nodes) uint8: the mark of the last walk that met each
     fresh: np.ndarray  # (lanes, room) int32: nodes to estimate next, and at last the rows to measure
     estimates: np.ndarray  # (room,) float32
     doors: np.ndarray  # (MOST_DOORS,) int32
@@ -97,7 +91,7 @@ class Walk(NamedTuple):
     queries: Any  # Rows
     space: Any
     measure: Any
-    counters: np.ndarray  # int64, indexed by HOPS, ESTIMATES, MEASURED and SHORT
+    counters: np.ndarray  # int64, indexed by HOPS, ESTIMATES, MEASURED and SHORT (queries left with too few rows)
 
 
 @emitted(types.UniTuple(types.int64, 2))
@@ -148,39 +142,24 @@ def _waiting(code: Code, nodes: Pointer, start: Value) -> Value:
 
 
 @emitted(types.int64)
-def _gather(code: Code, walk: Any, lane: Value, node: Value, direct: Value, degree: Value, count: Value) -> Value:
-    """Append the nodes of `direct` edges that this walk has not met, and of the others those that it has met just once.
-
-    The direct edges are the first, and the last 8, which may be the only way to a copy. Returns the new count.
-    """
+def _gather(code: Code, walk: Any, lane: Value, mark: Value, node: Value, degree: Value, count: Value) -> Value:
+    """Append those of a node's first edges, a multiple of 8, that this walk has not met. Returns the new count."""
     edges, seen, fresh, total = walk.links.edges.row(node), walk.seen.row(lane), walk.fresh.row(lane), Variable(count)
-    taken = walk.marks[lane]
-    for start, stop, is_direct in ((0, direct, True), (direct, degree, False)):
-        with code.loop(start, stop, 8) as step:
-            at = step.equals(0).choose(degree, step) - 8
-            places = [seen + edges[at + n].to(I64, signed=False) for n in range(8)]
-            olds = [place.load() for place in places]
-            for place, old in zip(places, olds, strict=True):
-                place.store(taken if is_direct else taken - (old | 1).differs(taken).to(I8))
-            met = code.vector([old.to(I32) for old in olds])
-            new = met.differs(taken.to(I32)) if is_direct else met.equals((taken - 1).to(I32))
-            if has_wide_registers():
-                (fresh + total.value).store((edges + at).load(8).compress(new))
-                total.value += new.mask().apply("ctpop")
-            else:
-                for n in range(8):
-                    fresh[total.value] = edges[at + n]
-                    total.value += (new.mask() >> n) & 1
+    stamp = mark.to(I8).to(I32)
+    with code.loop(0, degree, 8) as at:
+        marks = [seen + edges[at + n].to(I64, signed=False) for n in range(8)]
+        olds = [place.load().to(I32) for place in marks]
+        for place in marks:
+            place.store(mark.to(I8))
+        if has_wide_registers():
+            new = code.vector(olds).differs(stamp)
+            (fresh + total.value).store((edges + at).load(8).compress(new))
+            total.value += new.mask().apply("ctpop")
+        else:
+            for n, old in enumerate(olds):
+                fresh[total.value] = edges[at + n]
+                total.value += old.differs(stamp).to(I64)
     return total.value
-
-
-@inner
-def _direct_edges(links: Any, now: Any) -> int:
-    """The node's number rounds it up or down, so that recall rises smoothly with effort."""
-    degree = links.edges.shape[1]
-    if not links.votes or now.doors != _DOORS:
-        return degree
-    return min(max(int(_DIRECT + _DIRECT_BY_EFFORT * now.effort) + (now.next & 7) & -8, 8), degree)
 
 
 @inner
@@ -215,9 +194,8 @@ def beam_for(k: int, effort: float) -> int:
 
 @inner
 def _start(walk: Any, lane: int, now: Any) -> None:
-    now.beam, now.next, now.limit = beam_for(walk.k, now.effort), -1, np.inf
-    walk.marks[lane] = walk.marks[lane] + 2 if 0 < walk.marks[lane] < 255 else _FIRST_MARK
-    if walk.marks[lane] == _FIRST_MARK:
+    now.beam, now.mark, now.next, now.limit = beam_for(walk.k, now.effort), now.mark % 255 + 1, -1, np.inf
+    if now.mark == 1:
         for node in range(walk.seen.shape[1]):
             walk.seen[lane, node] = 0
     for rank in range(now.beam):
@@ -230,7 +208,7 @@ def _start(walk: Any, lane: int, now: Any) -> None:
 @inner
 def _descend(walk: Any, lane: int, now: Any) -> None:
     """Go from the best of the hubs just estimated to the nodes below them, and at last to any twin of the query."""
-    links, doors, mark, count = walk.links, min(now.doors, now.count), walk.marks[lane], 0
+    links, doors, count = walk.links, min(now.doors, now.count), 0
     for n in range(now.count, now.count + GROUP):
         walk.estimates[n] = np.inf
     for door in range(doors):
@@ -240,14 +218,14 @@ def _descend(walk: Any, lane: int, now: Any) -> None:
     now.stage += 1
     for door in range(doors):
         degree = FIRST_ROWS if now.stage == _AT_ROWS else links.edges.shape[1]
-        walk.seen[lane, walk.doors[door]] = mark  # its unused edges lead to itself
-        count = _gather(walk, lane, walk.doors[door], degree, degree, count)
+        walk.seen[lane, walk.doors[door]] = now.mark  # its unused edges lead to itself
+        count = _gather(walk, lane, now.mark, walk.doors[door], degree, count)
     if now.stage == _AT_ROWS:
         entry = links.twins[twin_slot(links.twins, walk.query.fingerprints[lane])[0]]
         twin = entry & 0x7FFFFFFF
         now.twin = twin if entry >= 0 and not np.isnan(links.nibbles.terms[twin, 1]) else -1
-        if now.twin >= 0 and walk.seen[lane, twin] != mark:
-            walk.fresh[lane, count], walk.seen[lane, twin] = twin, mark
+        if now.twin >= 0 and walk.seen[lane, twin] != now.mark:
+            walk.fresh[lane, count], walk.seen[lane, twin] = twin, now.mark
             count += 1
     fetch_codes(links.nibbles, walk.fresh[lane], 0, count)
     now.count = count
@@ -258,7 +236,7 @@ def _step(walk: Any, lane: int, now: Any) -> bool:
     """Estimate the fresh nodes, and meanwhile fetch the next node's neighbours. Returns whether the walk goes on."""
     nibbles, fresh, count, queued = walk.links.nibbles, walk.fresh[lane], now.count, now.count
     if now.next >= 0:
-        queued = _gather(walk, lane, now.next, _direct_edges(walk.links, now), walk.links.edges.shape[1], count)
+        queued = _gather(walk, lane, now.mark, now.next, walk.links.edges.shape[1], count)
         walk.counters[HOPS] += 1
     query, scale = walk.query.bytes[lane], walk.query.scales[lane, 0]
     estimate(nibbles, query, scale, now.shift, walk.heads[lane], fresh, count, queued, walk.estimates)

@@ -21,7 +21,6 @@ CASES = {
     "graph": (600, 16, {"metric": "euclidean", "method": "graph", "recall": 0.9}),
     "heads": (300, 32, {"metric": "euclidean", "method": "graph", "recall": 0.9}),
     "walls": (8192, 8, {"metric": "euclidean", "method": "scan"}),
-    "votes": (600, 16, {"metric": "euclidean", "method": "graph", "recall": 0.9}),
     "forest": (600, 16, {"metric": "cosine", "method": "forest", "recall": 0.9, "trees": 4}),
 }
 
