@@ -13,12 +13,11 @@ from nearbound.index.arrays import as_vectors, require_matrix
 from nearbound.index.duplicates import Duplicates, find_duplicates
 from nearbound.index.ids import as_ids, is_one_id
 from nearbound.index.journal import Journal
-from nearbound.index.matches import checked_radius
 from nearbound.index.neighbors import Items, Neighbors, lines_of
 from nearbound.index.similar import similar_rows
 from nearbound.index.snapshot import Settings, Snapshot
 from nearbound.index.upkeep import Upkeep
-from nearbound.index.vectors import checked_recall, storage_type, whole_number
+from nearbound.index.vectors import checked_radius, checked_recall, storage_type, whole_number
 from nearbound.methods.calibration import recalls
 from nearbound.methods.forest.settings import ForestSettings
 from nearbound.methods.planner import METHODS, MOST_SAMPLES

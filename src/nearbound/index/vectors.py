@@ -116,6 +116,12 @@ def checked_recall(recall: Any) -> float:
     return float(recall)
 
 
+def checked_radius(given: Any) -> float:
+    if isinstance(given, bool) or not isinstance(given, (float, Real)) or math.isnan(given):
+        raise ValueError(f"radius must be a number, not {given!r}.")
+    return float(given)
+
+
 def is_packed(matrix: np.ndarray, metric: Metric) -> bool:
     return metric.name == "jaccard" or (metric.counts_matches and matrix.dtype == bool)
 

@@ -15,8 +15,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from nearbound.index.arrays import as_vectors
 from nearbound.index.functions import one_off_method, search, similar
 from nearbound.index.index import Index, state_of
-from nearbound.index.matches import checked_radius
 from nearbound.index.neighbors import drop_own
+from nearbound.index.vectors import checked_radius
 from nearbound.methods.batches import matches
 from nearbound.methods.planner import approximating_pays, one_job
 from nearbound.methods.tree.rent import SURE_DIMENSIONS
