@@ -266,6 +266,27 @@ def test_a_failed_save_keeps_the_old_file(failure, tmp_path, monkeypatch):
     assert len(nearbound.load(path, verify=True)) == 5 and list(tmp_path.iterdir()) == [path]
 
 
+@pytest.mark.parametrize("failure", [None, errno.ENOTSUP, errno.EIO])
+def test_a_save_flushes_the_drive_where_that_takes_its_own_call(failure, tmp_path, monkeypatch):
+    fcntl, path, saved_before = pytest.importorskip("fcntl"), tmp_path / "a", []
+
+    def flush(_, command):
+        assert command == fcntl.F_FULLFSYNC
+        saved_before.append(path.exists())
+        if failure:
+            raise OSError(failure, "")
+
+    monkeypatch.setattr(fcntl, "F_FULLFSYNC", 51, raising=False)
+    monkeypatch.setattr(fcntl, "fcntl", flush)
+    if failure == errno.EIO:
+        with pytest.raises(OSError):
+            Index(ROWS).save(path)
+        assert not list(tmp_path.iterdir())
+    else:
+        Index(ROWS).save(path)
+        assert saved_before == [False, True]  # the file, and then its folder
+
+
 @posix
 def test_racing_saves_leave_one_whole_index(tmp_path):
     indexes, path = [Index(ROWS[:count], "euclidean") for count in (1000, 2000, 3000)], tmp_path / "a"

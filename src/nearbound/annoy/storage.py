@@ -9,7 +9,7 @@ from typing import BinaryIO
 import numpy as np
 
 from nearbound.files.ann import AnnFormat
-from nearbound.files.replacing import write_through
+from nearbound.files.replacing import sync, write_through
 
 _SPARE_BYTES = 2**30
 
@@ -97,5 +97,5 @@ class OnDisk:
     def finished(self) -> np.ndarray:
         """The trees' words."""
         self._file.flush()
-        os.fsync(self._file.fileno())
+        sync(self._file.fileno())
         return self._mapped(self._file.tell() // 4)[self._item_words :]

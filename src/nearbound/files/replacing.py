@@ -18,6 +18,7 @@ _OPEN_FILES = "/proc/self/fd"
 _PIECE = 2**20  # bytes
 _WITHOUT_WAITING = 2  # SYNC_FILE_RANGE_WRITE
 _ABANDONED_AFTER_SECONDS = 24 * 3600
+_UNSUPPORTED = (errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOTTY, errno.EINVAL)
 
 
 @contextlib.contextmanager
@@ -41,7 +42,7 @@ def replacing(path: Path, renaming: contextlib.AbstractContextManager | None = N
                         os.chmod(alias, mode)
                 yield file
                 file.flush()
-                os.fsync(file.fileno())
+                sync(file.fileno())
                 until_renamed.enter_context(renaming or contextlib.nullcontext())
                 if unnamed:
                     os.link(alias, draft, src_dir_fd=file.fileno())  # given any descriptor, Python follows the alias
@@ -55,9 +56,23 @@ def replacing(path: Path, renaming: contextlib.AbstractContextManager | None = N
     with contextlib.suppress(OSError):  # Windows and some file systems cannot sync a folder
         opened = os.open(folder, os.O_RDONLY)
         try:
-            os.fsync(opened)
+            sync(opened)
         finally:
             os.close(opened)
+
+
+def sync(descriptor: int) -> None:
+    """Wait until what was written would survive a loss of power."""
+    os.fsync(descriptor)
+    if sys.platform != "win32":
+        import fcntl
+
+        if flush := getattr(fcntl, "F_FULLFSYNC", None):  # on macOS, `fsync` only reaches the drive's cache
+            try:
+                fcntl.fcntl(descriptor, flush)
+            except OSError as error:
+                if error.errno not in _UNSUPPORTED:  # as on network file systems
+                    raise
 
 
 def require_not_among(path: Path, inputs: Iterable[Path]) -> None:
