@@ -141,6 +141,14 @@ def test_an_exact_index_is_fitted_again_for_unlike_rows_and_after_many_changes(f
     assert fits == [13_000, 13_500, 13_500]
 
 
+def test_an_exact_index_is_joined_after_every_list_lost_its_last_rows():
+    rows = embeddings(25, 101)[np.arange(14_000) % 25]
+    index = nearbound.Index(rows, "euclidean")
+    index.remove(range(12_000, 14_000))
+    index.compact()
+    Truth(rows[:25], rows[:12_000], "euclidean").check_nearest(index.search(rows[:25]), 10)
+
+
 @pytest.mark.parametrize("share", [0.3, 1.0])
 @pytest.mark.parametrize("k", [1, 129])
 def test_many_copies_of_a_row_still_come_in_stored_order(share, k):

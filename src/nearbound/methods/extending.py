@@ -91,11 +91,13 @@ def _relisted(old: Lists, values: Values, rows: np.ndarray, new: np.ndarray, thr
     groups, settled = np.diff(old.starts), rows >= 0
     settled.reshape(-1, GROUP)[old.starts[1:] - 1] = False  # a list's last group also holds rows of the next
     labels, loose = np.repeat(np.arange(len(groups)), groups * GROUP)[settled], rows[(rows >= 0) & ~settled]
-    found = assign(_euclidean(old.centres), values, threads, np.concatenate([loose, new]))
-    usual = found.costs[: len(loose)].sum(dtype=np.float64) / max(len(loose), 1)
+    if not len(loose):  # they are the sample that tells how well the old rows fit
+        return None
+    found = assign(_euclidean(old.centres), values, threads, moved := np.concatenate([loose, new]))
+    usual = found.costs[: len(loose)].mean(dtype=np.float64)
     if not found.costs[len(loose) :].sum(dtype=np.float64) <= usual * (len(new) + _MOST_MISFIT * len(values)):
         return None
-    by_second, moved = np.argsort(found.runners_up, kind="stable"), np.concatenate([loose, new])
+    by_second = np.argsort(found.runners_up, kind="stable")
     walls = old.walls and with_rows(old.walls, old.centres, values, moved, found.labels, threads)
     rows = np.concatenate([rows[settled], moved[by_second]])
     labels = np.concatenate([labels, found.labels[by_second]])
