@@ -126,6 +126,19 @@ def test_a_forked_child_can_search(python):
     """)
 
 
+def test_a_blas_that_is_loaded_late_is_held_to_one_thread_too(python):
+    python("""
+        import numpy, threadpoolctl
+        from nearbound.runtime.blas import one_blas_thread
+        with one_blas_thread():
+            import scipy.linalg
+        threadpoolctl.threadpool_limits(2)
+        with one_blas_thread():
+            pools = threadpoolctl.threadpool_info()
+        assert all(pool["num_threads"] == 1 for pool in pools if pool["user_api"] == "blas")
+    """)
+
+
 def test_a_search_works_while_the_interpreter_shuts_down(python):
     done = python("""
         import threading, numpy as np, nearbound
