@@ -135,3 +135,10 @@ def test_mistakes_get_a_message(recommend, text, line, message):
     Path("bad.csv").write_text(text)
     Index([[1.0]]).save("index.nearbound")
     assert message in recommend(line, status=1)[1]
+
+
+def test_a_score_that_rounds_to_zero_has_no_sign(recommend):
+    Path("log.csv").write_text("user,item,rating\n7,1,5\n8,1,4.5\n8,2,5\n9,3,4\n9,1,1.5\n7,3,2\n")
+    scores = [row["score"] for row in recommend("log.csv")[0]]
+    assert "0" in scores
+    assert "-0" not in scores

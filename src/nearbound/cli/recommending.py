@@ -168,9 +168,8 @@ class Request:
             table = model.recommend_table(users, asked.k, passing)
         if not len(table):
             note("No item is left to list." if passing is None else "No item that is left passes --where.")
-        listed = table.select(range(3)).append_column(
-            table.column_names[3], pa.array(table.column(3).to_numpy().round(_DIGITS))
-        )
+        scores = table.column(3).to_numpy().round(_DIGITS) + 0.0  # turns -0 into 0
+        listed = table.select(range(3)).append_column(table.column_names[3], pa.array(scores))
         for name in shown:
             listed = listed.append_column(
                 results.free_name(name, listed.column_names), table.column(4 + schema.names.index(name))
