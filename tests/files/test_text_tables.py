@@ -124,7 +124,7 @@ def test_floats_keep_every_bit(read):
         ("\n \n", "is empty"),
         ("a,b\n", "no rows"),
         ("a,b\nx,y\n", "no columns of numbers.*a, b"),
-        ("a,b\n1,2\n\n3\n5,6\n", "line 4 has 1 cells where 2"),
+        ("a,b\n1,2\n\n3\n5,6\n", "line 4 has 1 cell where 2"),
         ("a,b\n1,5,2,5\n3,5,4,5\n", "line 2 has 4 cells where 2"),
         ("1,2\n1,2,3\n4,5,6\n", "line 1 has 2 cells where 3"),
         ("cat 1 2\ndog 1 2 3\ncow 3 4\n", "line 2 has 4 cells where 3"),

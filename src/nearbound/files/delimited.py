@@ -12,6 +12,7 @@ import pyarrow.csv
 from nearbound.files.layout import SAMPLE_ROWS, Row, find_layout, usual_width
 from nearbound.files.numerals import complaint, decimal_mark, is_number
 from nearbound.files.source import Source, Table
+from nearbound.files.wording import counted
 
 _SEPARATORS = "\t;|, "  # the earlier wins a tie
 _THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
@@ -142,9 +143,8 @@ def _parse(
         table = read(careful=True)
     for row in misfits:
         if row.text.strip(f"{separator} \t") and not (row.text.startswith("#") and row.actual_columns == 1):
-            raise ValueError(
-                f"line {row.number} has {row.actual_columns} cells where {width} are expected: {row.text[:60]!r}."
-            )
+            cells = counted(row.actual_columns, "cell")
+            raise ValueError(f"line {row.number} has {cells} where {width} are expected: {row.text[:60]!r}.")
     lines = np.arange(len(table) + len(misfits)) + start + 1
     lines = lines[~np.isin(lines, [row.number for row in misfits])]
     # Arrow lets an open quotation swallow the rest of the file, and with it the last line feed.
