@@ -161,7 +161,8 @@ class Graph(Method):
         _fill_twins(twins, *np.unique(fingerprints, return_index=True))
         entries = np.arange(len(rows) + len(fine), len(edges), dtype=np.int32)
         usual = _usual_contrast(nibbles, searched.values, np.flatnonzero(~settled)[:512], searched)
-        return cls(values, exact.metric, Links(nibbles, *map(frozen, (edges, entries, rows, twins)), usual))
+        links = Links(nibbles, frozen(edges), frozen(entries), frozen(rows), frozen(twins), usual)
+        return cls(values, exact.metric, links)
 
     def renumbered(self, numbers: np.ndarray) -> np.ndarray:
         """Each row's edges as rows, once row n is numbers[n], or -1 if it went. A lost edge leads to its own row."""

@@ -40,7 +40,8 @@ class Walls(NamedTuple):
     open_share: float  # of the rows, that a usual query must still scan
 
 
-NO_WALLS = Walls(*[frozen(np.empty((0, 0), np.float32))] * 2, 1.0)
+_NO_LISTS = frozen(np.empty((0, 0), np.float32))
+NO_WALLS = Walls(_NO_LISTS, _NO_LISTS, 1.0)
 
 
 @emitted()

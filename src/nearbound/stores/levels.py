@@ -97,12 +97,7 @@ def _cheapest_edges(rates: dict, values: Values, queries: float, rotates: bool) 
 
 
 def choose_levels(
-    frame: ProductFrame,
-    values: Values,
-    order: np.ndarray,
-    queries: float,
-    random: np.random.Generator,
-    threads: int = 1,
+    frame: ProductFrame, values: Values, order: np.ndarray, queries: float, random: np.random.Generator, threads: int
 ) -> ProductFrame:
     """The frame, with the rotation and levels that make `queries` searches cheapest, if any beat one level.
 
