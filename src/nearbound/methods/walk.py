@@ -288,7 +288,7 @@ def search_graph(walk: Any, collector: Any) -> None:
         if now.stage == _MEASURING:
             offer_measured(walk.measure, now.query, walk.fresh[lane], now.count, collector)
             walk.counters[MEASURED] += now.count
-            walk.counters[SHORT] += now.count < walk.k
+            walk.counters[SHORT] += collector.counts[now.query] < walk.k
             now.stage, done = _IDLE, done + 1
         if now.stage == _IDLE:
             if begun == total:
