@@ -12,6 +12,7 @@ from nearbound.methods.walls import Walls
 from nearbound.metrics.base import Geometry, Metric
 from nearbound.runtime.instructions import GROUP
 from nearbound.runtime.jit import frozen
+from nearbound.runtime.progress import reporting
 from nearbound.stores.codes import Codes, padded_to_groups
 from nearbound.stores.encoded import Encoded, encode
 from nearbound.stores.grid_frame import fit_grid
@@ -19,6 +20,7 @@ from nearbound.stores.product_frame import ProductFrame
 from nearbound.stores.values import Values
 
 _GRIDS = (Geometry.GAP_SUM, Geometry.GAP_MAX)
+_FAMILY = 8  # centres
 
 
 def fit_frame(values: Values, geometry: Geometry) -> Any:
@@ -32,6 +34,16 @@ def routing_geometry(metric: Metric) -> Geometry:
     """The metric's own geometry where centres have a meaning in it, and otherwise Euclid's."""
     own = metric.geometry
     return Geometry.OFFSETS if own is None or own in _GRIDS or metric.uses_norms else own
+
+
+def _in_families(frame: ProductFrame, centres: np.ndarray) -> np.ndarray:
+    """Near centres side by side, so that the lists that one query or a run of stored rows reads mostly are too."""
+    if len(centres) <= _FAMILY:
+        return centres
+    values = Values(centres)
+    heads = fit_centres(frame, values, np.arange(len(centres)), -(-len(centres) // _FAMILY), 2, 1)
+    labels = assign(encode_centres(frame, _in_families(frame, heads)), values, 1).labels
+    return centres[np.argsort(labels, kind="stable")]
 
 
 @dataclass(frozen=True)
@@ -94,6 +106,8 @@ class Clustering:
         """`training` lists the rows that place the centres, in random order."""
         euclidean = fit_frame(values, routing_geometry(metric))._replace(products=False)
         centres = fit_centres(euclidean, values, training, min(count, len(training)), rounds, threads)
+        with reporting(None):
+            centres = _in_families(euclidean, centres)
         return cls.around(values, metric, centres, threads)
 
     @classmethod
