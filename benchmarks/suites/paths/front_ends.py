@@ -84,7 +84,7 @@ def _transformer(data: Input) -> Sides:
     return {name: partial(transformer.fit_transform, data.rows) for name, transformer in both.items()}
 
 
-def _langchain_fill(data: Input) -> Sides:
+def _langchain_fill(data: Input, with_metadata: bool = False) -> Sides:
     from langchain_core.embeddings import Embeddings
     from langchain_core.vectorstores import InMemoryVectorStore
 
@@ -100,7 +100,8 @@ def _langchain_fill(data: Input) -> Sides:
             return rows[int(text)]
 
     kinds = {US: NearboundVectorStore, "in memory": InMemoryVectorStore}
-    return {name: partial(kind.from_texts, texts, LookUp(), ids=texts) for name, kind in kinds.items()}
+    facts = [{"source": f"{n % 50}.pdf", "page": n % 30} for n in range(data.count)] if with_metadata else None
+    return {name: partial(kind.from_texts, texts, LookUp(), facts, ids=texts) for name, kind in kinds.items()}
 
 
 @cache
@@ -134,6 +135,7 @@ JOBS = {
     "its `radius_neighbors_graph`": Job(_radius_graph),
     "its `KNeighborsTransformer`": Job(_transformer, 2, 2000),
     "LangChain's `from_texts`": Job(_langchain_fill, 1, 2000),
+    "the same with metadata": Job(partial(_langchain_fill, with_metadata=True), 1, 2000),
     "its `similarity_search`": _langchain(lambda store, _: store.similarity_search("7")),
     "its MMR search": _langchain(lambda store, _: store.max_marginal_relevance_search("7")),
     "its `get_by_ids`": _langchain(lambda store, _: store.get_by_ids(["7", "8"])),
