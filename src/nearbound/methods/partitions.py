@@ -14,9 +14,9 @@ from nearbound.collectors import Nearest, finish_one
 from nearbound.methods.base import MOST_RANKED, UNCALIBRATED, Method, Work, pair_work, rerank_work
 from nearbound.methods.lists import Lists, fit_frame, routing_geometry
 from nearbound.methods.plain import WORK_IN_A_CALL, PlainScan, offer_rows
-from nearbound.methods.routing import Routes, route, take_members
-from nearbound.methods.scan import Scan, begin_one, sift_lists
-from nearbound.methods.shortlist import Scanning, settle_all
+from nearbound.methods.routing import Routes, route, route_batch, take_members
+from nearbound.methods.scan import Scan, begin_one
+from nearbound.methods.shortlist import Scanning, settle_all, sift
 from nearbound.metrics.base import Metric
 from nearbound.runtime import instructions
 from nearbound.runtime.jit import frozen, inner, kernel
@@ -38,14 +38,20 @@ def _cut_slacks(scan: Any, trust: float) -> None:
         scan.queries.slacks[query, 0] *= trust
 
 
-@kernel
-def _route(routes: Any) -> int:
-    return route(routes)
+@inner
+def _sift_lists(scan: Any, routes: Any, starts: Any, first: int, most: int, collector: Any) -> None:
+    """Pass the queries of each list from `first` on over it, or over its first `most` groups."""
+    for chosen in range(first, len(starts) - 1):
+        count = take_members(routes, chosen)
+        if count:
+            sift(
+                scan, routes.members[:count], starts[chosen], min(starts[chosen + 1], starts[chosen] + most), collector
+            )
 
 
 @kernel
 def _probe_codes(scan: Any, routes: Any, starts: Any, first: int, most: int, finish: bool, collector: Any) -> None:
-    sift_lists(scan, routes, starts, first, most, collector)
+    _sift_lists(scan, routes, starts, first, most, collector)
     if finish:
         settle_all(scan, collector)
 
@@ -65,7 +71,7 @@ def _search_one(state: Any) -> int:
         encode_rows(routes.centres.frame, scan.measure.queries, members, True, space, routes.queries)
     route(routes)
     _cut_slacks(scan, trust)
-    sift_lists(scan, routes, starts, 0, starts[-1], collector)
+    _sift_lists(scan, routes, starts, 0, starts[-1], collector)
     settle_all(scan, collector)
     return finish_one(collector, is_ordinary(scan.measure))
 
@@ -145,7 +151,7 @@ class Partitions(Method):
 
         It takes at `most` so many groups from a list. With no `trust`, it leaves the rows in the shortlist, unmeasured.
         """
-        probed, starts = _route(routes), self.lists.starts
+        probed, starts = route_batch(routes), self.lists.starts
         scan.queries.slacks[:] *= np.float32(max(trust, 1e-30))  # never 0, which would make an infinite slack NaN
         for first, last in self._pieces(probed):
             finish = trust > 0 and last == len(starts) - 1
@@ -169,7 +175,7 @@ class Partitions(Method):
         if isinstance(exact, PlainScan):
             starts, rows = self.lists.packed
             routes = self._routes(None, queries, collector.k)
-            measure, probed = exact.measure(queries)[0], _route(routes)
+            measure, probed = exact.measure(queries)[0], route_batch(routes)
             for first, last in self._pieces(probed):
                 _probe_values(measure, routes, starts[: last + 1], first, rows, collector)
             return self._work(probed / count)

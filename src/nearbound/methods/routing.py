@@ -143,6 +143,11 @@ def route(routes: Any) -> int:
     return rows
 
 
+@kernel
+def route_batch(routes: Any) -> int:
+    return route(routes)
+
+
 @inner
 def take_members(routes: Any, chosen: int) -> int:
     """Put the queries that probe a list in `members`, clear their marks, and return how many there are."""

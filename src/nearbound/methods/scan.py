@@ -17,10 +17,10 @@ from nearbound.methods.base import MOST_RANKED, Method, Work, pair_work
 from nearbound.methods.crowds import can_split, crowds
 from nearbound.methods.lists import Clustering, Lists, fit_frame
 from nearbound.methods.plain import WORK_IN_A_CALL, PlainScan
-from nearbound.methods.routing import Routes, route, take_members
+from nearbound.methods.routing import Routes, route, route_batch, take_members
 from nearbound.methods.shortlist import Scanning, Shortlist, restart, settle_all, sift, tighten
-from nearbound.methods.spans import spans_of
-from nearbound.methods.walls import NO_WALLS, Walls, build_walls, mark_open, take_open
+from nearbound.methods.spans import beginnings, spans_of
+from nearbound.methods.walls import NO_WALLS, Walls, build_walls, mark_batch, mark_open, take_open
 from nearbound.metrics.base import Metric, cost_limits
 from nearbound.runtime import instructions
 from nearbound.runtime.instructions import GROUP
@@ -42,7 +42,6 @@ _PATIENCE = 1.0  # a batch gives up on them when such rows cost this many times 
 _WORTH_WATCHING = 3e6  # work
 _WIDEST_CROWD = 4  # times a query's limit
 _PRIMING_EFFORT = 0.05
-_ALL_OPEN = np.empty((0, 0), np.uint16)
 _BAND_WIDTH = 0.02  # in the logarithm of the norm
 
 
@@ -86,67 +85,60 @@ def _mark_open_rows(codes: Any, query: Any, spans: Any, limit: Any, trail: Any, 
                 masks[group] = open_rows(codes, query, np.int64(0), group, limit, trail.costs[hit])
 
 
-@inner
-def sift_lists(scan: Any, routes: Any, starts: Any, first: int, most: int, collector: Any) -> None:
-    """Pass the queries of each list from `first` on over it, or over its first `most` groups."""
-    for chosen in range(first, len(starts) - 1):
-        count = take_members(routes, chosen)
-        if count:
-            sift(
-                scan, routes.members[:count], starts[chosen], min(starts[chosen + 1], starts[chosen] + most), collector
-            )
-
-
 class _Guide(NamedTuple):
-    """What the lists tell a batch."""
+    """What the lists tell a batch. Each query's nearest lists *prime* its limit, and then its walls shut others."""
 
     routes: Routes
-    starts: np.ndarray
+    spans: np.ndarray  # the first groups of each list
     walls: Walls
     limits: np.ndarray  # (queries,) float64: costs in the centres' frame
 
 
-@inner
-def _prime(scan: Any, guide: Any, marks: Any, collector: Any) -> None:
-    """Find each query's limit in its nearest lists, and then the lists that its walls leave open.
+class _Audience(NamedTuple):
+    """The queries that pass over a span: in priming those that probe its list, and then those that it is open for."""
 
-    The rows met here are forgotten, since the scan meets them again.
-    """
-    routes, shortlist, queries = guide.routes, scan.shortlist, scan.queries
-    if shortlist.k:
-        route(routes)
-        shortlist.forgets[0] = True
-        sift_lists(scan, routes, guide.starts, 0, 48 + shortlist.k // 2, collector)  # copies of one row can fill a list
-        for query in range(len(shortlist.counts)):
-            tighten(shortlist, query)
-            restart(shortlist, query, shortlist.key_limits[query])
-        shortlist.forgets[0] = False
-    if len(marks):
-        for query in range(len(guide.limits)):
-            limit = shortlist.key_limits[query] + queries.offsets[query] + queries.margins[query]
-            guide.limits[query] = limit / scan.codes.frame.unit * routes.centres.frame.unit
-        mark_open(guide.walls, routes, guide.limits, shortlist.k > 0, marks)
+    members: np.ndarray  # (queries,) int32
+    probes: np.ndarray  # as in `Routes`
+    marks: np.ndarray  # from `mark_open`; none where every list is open
 
-
-@kernel
-def _prime_batch(scan: Any, guide: Any, marks: Any, collector: Any) -> None:
-    _prime(scan, guide, marks, collector)
+    @classmethod
+    def of_all(cls, count: int) -> "_Audience":
+        return cls(np.arange(count, dtype=np.int32), np.empty((0, 0), np.int64), np.empty((0, 0), np.uint16))
 
 
 @inner
-def _sift_spans(scan: Any, members: Any, marks: Any, spans: Any, finish: bool, collector: Any) -> None:
-    """With `marks`, only the queries for which a span's list is open pass over it."""
+def _sift_spans(scan: Any, audience: Any, spans: Any, finish: bool, collector: Any) -> None:
     for span in range(len(spans)):
-        count = take_open(marks, spans[span, 2], members) if len(marks) else len(members)
+        count = len(audience.members)
+        if scan.shortlist.forgets[0]:
+            count = take_members(audience, spans[span, 2])
+        elif len(audience.marks):
+            count = take_open(audience.marks, spans[span, 2], audience.members)
         if count:
-            sift(scan, members[:count], spans[span, 0], spans[span, 1], collector)
+            sift(scan, audience.members[:count], spans[span, 0], spans[span, 1], collector)
     if finish:
         settle_all(scan, collector)
 
 
 @kernel
-def _scan_batch(scan: Any, members: Any, marks: Any, spans: Any, finish: bool, collector: Any) -> None:
-    _sift_spans(scan, members, marks, spans, finish, collector)
+def _scan_batch(scan: Any, audience: Any, spans: Any, finish: bool, collector: Any) -> None:
+    _sift_spans(scan, audience, spans, finish, collector)
+
+
+@inner
+def _keep_limits(shortlist: Any, queries: Any, unit: float, guide: Any) -> None:
+    """End priming. Its rows are forgotten, since the scan meets them again."""
+    shortlist.forgets[0] = False
+    for query in range(len(shortlist.counts)):
+        tighten(shortlist, query)
+        restart(shortlist, query, shortlist.key_limits[query])
+        limit = shortlist.key_limits[query] + queries.offsets[query] + queries.margins[query]
+        guide.limits[query], guide.routes.members[query] = limit / unit * guide.routes.centres.frame.unit, query
+
+
+@kernel
+def _keep_batch_limits(shortlist: Any, queries: Any, unit: float, guide: Any) -> None:
+    _keep_limits(shortlist, queries, unit, guide)
 
 
 @inner
@@ -156,18 +148,29 @@ def begin_one(scan: Any, members: Any, space: Any) -> None:
 
 
 @inner
-def _prime_one(scan: Any, members: Any, space: Any, guide: Any, marks: Any, collector: Any) -> None:
-    if guide is not None:
-        encode_rows(guide.routes.centres.frame, scan.measure.queries, members, True, space, guide.routes.queries)
-        _prime(scan, guide, marks, collector)
+def _pass_one(scan: Any, space: Any, spans: Any, guide: Any, audience: Any, collector: Any) -> None:
+    if guide is None:
+        _sift_spans(scan, audience, spans, True, collector)
+    else:
+        routes, shortlist = guide.routes, scan.shortlist
+        encode_rows(routes.centres.frame, scan.measure.queries, audience.members, True, space, routes.queries)
+        route(routes)
+        shortlist.forgets[0] = True
+        while True:  # both passes share one call, which is slow to compile
+            is_last = not shortlist.forgets[0]
+            _sift_spans(scan, audience, spans if is_last else guide.spans, is_last, collector)
+            if is_last:
+                break
+            _keep_limits(shortlist, scan.queries, scan.codes.frame.unit, guide)
+            if len(audience.marks):
+                mark_open(guide.walls, routes, guide.limits, True, audience.marks)
 
 
 @inner
 def _search_one(state: Any) -> int:
-    scan, members, space, spans, guide, marks, collector = state
-    begin_one(scan, members, space)
-    _prime_one(scan, members, space, guide, marks, collector)
-    _sift_spans(scan, members, marks, spans, True, collector)
+    scan, space, spans, guide, audience, collector = state
+    begin_one(scan, audience.members, space)
+    _pass_one(scan, space, spans, guide, audience, collector)
     return finish_one(collector, is_ordinary(scan.measure))
 
 
@@ -229,14 +232,25 @@ class Scan(Method):
         measure = self.values.measure(self.metric, queries, 1, shortlist.rows.shape[1])
         return Scanning(self.codes, self.bound, encoded, shortlist, Hits.empty(len(queries)), measure)
 
-    def _guide(self, queries: Values, k: int) -> tuple[_Guide | None, np.ndarray]:
-        """With space for the marks of open lists, or `_ALL_OPEN`."""
-        lists = self.lists
+    def _guide(self, queries: Values, k: int) -> tuple[_Guide | None, _Audience]:
+        lists, audience = self.lists, _Audience.of_all(len(queries))
         if not lists or not (k or lists.walls):
-            return None, _ALL_OPEN
+            return None, audience
         routes = lists.routes(encode(lists.centres.frame, queries, as_queries=True), _PRIMING_EFFORT, 8 * k)
-        marks = np.empty((lists.centres.groups, len(queries)), np.uint16) if lists.walls else _ALL_OPEN
-        return _Guide(routes, lists.starts, lists.walls or NO_WALLS, np.empty(len(queries))), marks
+        routes.members[:] = audience.members
+        marks = np.empty((lists.centres.groups, len(queries)), np.uint16) if lists.walls else audience.marks
+        spans = beginnings(lists.starts, 48 + k // 2)  # copies of one row can fill a huge list
+        guide = _Guide(routes, spans, lists.walls or NO_WALLS, np.empty(len(queries)))
+        return guide, _Audience(routes.members, routes.probes, marks)
+
+    def _prime(self, scan: Scanning, guide: _Guide, audience: _Audience, collector: Any) -> None:
+        if collector.k:
+            route_batch(guide.routes)
+            scan.shortlist.forgets[0] = True
+            _scan_batch(scan, audience, guide.spans, False, collector)
+        _keep_batch_limits(scan.shortlist, scan.queries, self.codes.frame.unit, guide)
+        if len(audience.marks):
+            mark_batch(guide.walls, guide.routes, guide.limits, collector.k > 0, audience.marks)
 
     def share(self, part: int, parts: int) -> np.ndarray:
         return frozen(self._spans[part::parts].copy())
@@ -246,16 +260,15 @@ class Scan(Method):
         queries = self.values[:: -(-self.count // 8)]
         collector, spans = Nearest.empty(len(queries), 1), self._spans[:8]
         scan = self.start(queries, collector)
-        _scan_batch(scan, np.arange(len(queries), dtype=np.int32), _ALL_OPEN, spans, True, collector)
+        _scan_batch(scan, _Audience.of_all(len(queries)), spans, True, collector)
         return scan.shortlist.measured[0] / len(queries) > _HOPELESS * GROUP * np.ptp(spans[:, :2], axis=1).sum()
 
     def collect(self, queries: Values, collector: Any, part: int = 0, parts: int = 1) -> None:
         if not self.prunes(collector.k):
             return self.plain.collect(queries, collector, part, parts)
-        scan, members = self.start(queries, collector), np.arange(len(queries), dtype=np.int32)
-        guide, marks = self._guide(queries, collector.k)
+        scan, (guide, audience) = self.start(queries, collector), self._guide(queries, collector.k)
         if guide:
-            _prime_batch(scan, guide, marks, collector)
+            self._prime(scan, guide, audience, collector)
         spans = self.share(part, parts)
         # Sized for the worst case, in which every row needs its true distance.
         step = max(1, int(3 * WORK_IN_A_CALL / (len(queries) * pair_work(self.values, self.metric) * self._span_rows)))
@@ -263,10 +276,10 @@ class Scan(Method):
         while done < len(spans):
             checkpoint()
             before, done = done, done + (min(step, max(4, done)) if price > _WORTH_WATCHING else step)
-            _scan_batch(scan, members, marks, spans[before:done], done >= len(spans), collector)
+            _scan_batch(scan, audience, spans[before:done], done >= len(spans), collector)
             spent = scan.shortlist.measured[0] * (_HOLDING_WORK + pair_work(self.values, self.metric))
             if done < len(spans) and spent > _PATIENCE * price * max((done - 3) / len(spans), 0.1):
-                _scan_batch(scan, members, marks, spans[:0], True, collector)
+                _scan_batch(scan, audience, spans[:0], True, collector)
                 return self._finish_without_codes(scan, queries, spans[done:], collector)
 
     def _finish_without_codes(self, scan: Scanning, queries: Values, spans: np.ndarray, collector: Any) -> None:
@@ -285,13 +298,6 @@ class Scan(Method):
     def prepare_one(self, query: Values, collector: Nearest, part: int, parts: int) -> Callable[[], int]:
         if not self.prunes(collector.k):
             return self.plain.prepare_one(query, collector, part, parts)
-        space = EncodingSpace.empty(1, query.dim)
-        state = (
-            self.start(query, collector)._replace(hits=Trail.empty()),
-            np.zeros(1, np.int32),
-            space,
-            self.share(part, parts),
-            *self._guide(query, collector.k),
-            collector,
-        )
+        scan, space = self.start(query, collector)._replace(hits=Trail.empty()), EncodingSpace.empty(1, query.dim)
+        state = scan, space, self.share(part, parts), *self._guide(query, collector.k), collector
         return prepared(_search_one, state)

@@ -33,6 +33,14 @@ def _by_list(starts: np.ndarray, size: int) -> np.ndarray:
     return np.stack([firsts, np.minimum(firsts + size, starts[lists + 1]), lists], axis=1)
 
 
+def beginnings(starts: np.ndarray, most: int) -> np.ndarray:
+    """A span for each list, of at `most` so many groups."""
+    spans = np.empty((len(starts) - 1, 3), np.int64)
+    spans[:, 0], spans[:, 1] = starts[:-1], np.minimum(starts[1:], starts[:-1] + most)
+    spans[:, 2] = np.arange(len(spans))
+    return frozen(spans)
+
+
 def spans_of(codes: Codes, lists: Lists | None, metric: Metric) -> np.ndarray:
     """Ranges of groups in the order to visit: the first, the one past the last, and their list if it has walls."""
     most = max(codes.groups // 64, 16) if metric.uses_norms else codes.groups

@@ -121,8 +121,8 @@ def take_open(marks: Any, chosen: int, members: Any) -> int:
 
 
 @kernel
-def _mark_trial(walls: Any, routes: Any, limits: Any, marks: Any) -> None:
-    mark_open(walls, routes, limits, False, marks)
+def mark_batch(walls: Any, routes: Any, limits: Any, is_routed: bool, marks: Any) -> None:
+    mark_open(walls, routes, limits, is_routed, marks)
 
 
 def _listed(lists: "Lists") -> tuple[np.ndarray, np.ndarray]:
@@ -141,7 +141,8 @@ def build_walls(
     trial = Walls(frozen(_leads(centres, gaps, values, rows[tried], labels[tried], threads)), gaps, 1.0)
     routes = lists.routes(encode(centres.frame, values, picks, as_queries=True), 0, 0)
     marks = np.empty((centres.groups, len(picks)), np.uint16)
-    _mark_trial(trial, routes, costs[picks].astype(np.float64), marks)  # neighbours are about as near as the centre
+    limits = costs[picks].astype(np.float64)  # neighbours are about as near as the centre
+    mark_batch(trial, routes, limits, False, marks)
     share = float((marks[drawn >> 4] >> (drawn & 15)[:, None] & 1).mean())
     if share > _MOST_OPEN:
         return None
